@@ -1,0 +1,215 @@
+"""Check users' tables against a model, and build the cohort. docs/data.md states the rules."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jmstan.arrays import Array, first_rows
+from jmstan.cohort.cohort import Cohort, FollowUp, MarkerVisits
+from jmstan.cohort.columns import codes_of, is_missing, join_columns
+from jmstan.cohort.covariates import Covariates, Track
+from jmstan.cohort.measurements import read_measurements
+from jmstan.cohort.outcomes import check_time_units, read_follow_up, read_periods
+from jmstan.cohort.tables import Tables, Visits, read_tables
+from jmstan.errors import InputError, check_names
+from jmstan.formula.evaluate import evaluate_numbers
+from jmstan.formula.frame import Frame, name_subjects
+from jmstan.formula.syntax import Name, Node, names_in
+
+if TYPE_CHECKING:
+    from jmstan.model import JointModel
+
+DROPS = ("missing", "after_exit")
+
+
+def read_cohort(
+    model: JointModel,
+    visits: Visits,
+    subjects: pd.DataFrame | None,
+    drop: str | Iterable[str] = (),
+    check_units: bool = True,
+    changing: Collection[str] | None = None,
+) -> Cohort:
+    """A cohort with its outcomes. Its order follows the data alone, not the rows' order or the ids."""
+    drop = [drop] if isinstance(drop, str) else list(drop)
+    check_names("drop", drop, DROPS)
+    reader = _Reader(model, drop, changing)
+    outcome = [node for cause in model.causes for node in cause.outcome]
+    tables = reader.complete(read_tables(model, visits, subjects, outcome, reader.counts), outcome)
+    follow_up = read_follow_up(model, tables.subjects)
+    cohort = reader.cohort(reader.within_follow_up(tables, follow_up, check_units), follow_up)
+    return cohort.take(_order_by_content(cohort))
+
+
+def read_histories(
+    model: JointModel, visits: Visits, subjects: pd.DataFrame | None, changing: Collection[str]
+) -> Cohort:
+    """New subjects in order of id. Their outcomes are not read, so they cannot leak."""
+    reader = _Reader(model, (), changing, predicting=True)
+    entry = [cause.entry for cause in model.causes[:1] if cause.entry]
+    tables = reader.complete(read_tables(model, visits, subjects, entry, reader.counts), entry)
+    return reader.cohort(tables, read_periods(model, tables.subjects))
+
+
+@dataclass
+class _Reader:
+    model: JointModel
+    drop: Collection[str]
+    changing: Collection[str] | None  # the marker covariates that change over time; None to find out
+    predicting: bool = False
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def complete(self, tables: Tables, outcome: list[Node]) -> Tables:
+        """Refuse or drop subjects without an outcome or a covariate, and visits without a time."""
+        rows = tables.subjects
+        lacking = np.zeros(len(rows.ids), bool)
+        covariates = self._covariates((*self.model.marker_covariates, *self.model.event_covariates))
+        by_subject = {*names_in(*outcome), *self._covariates(self.model.event_covariates)}
+        for name in dict.fromkeys([*names_in(*outcome), *covariates]):
+            sources = [frame for frame in (rows, *tables.visits) if name in frame.columns]
+            absent = np.ones(len(lacking), bool)
+            if sources[0] is rows and (name in by_subject or len(sources) == 1):
+                absent = np.bincount(rows.subject, is_missing(rows.columns[name]), len(absent)) > 0
+            else:
+                for frame in sources:
+                    absent[frame.subject[~is_missing(frame.columns[name])]] = False
+            self._missing(name, rows.ids[absent], "subjects")
+            lacking |= absent
+        self.counts["subjects dropped for a missing value"] += lacking.sum()
+        if lacking.all():
+            raise InputError("No subject is left once those with missing values are dropped.")
+        ids, number = rows.ids[~lacking], np.cumsum(~lacking) - 1
+
+        def keep(frame: Frame, mask: Array) -> Frame:
+            kept = frame.take(mask & ~lacking[frame.subject])
+            return Frame(kept.columns, number[kept.subject], ids)
+
+        visits = []
+        for position, frame in enumerate(tables.visits):
+            self.counts["visits of dropped subjects"] += lacking[frame.subject].sum()
+            timed = ~is_missing(frame.columns[self.model.time])
+            untimed = ~timed & ~lacking[frame.subject] & self._measured(tables, position)
+            self._missing(self.model.time, frame.ids[frame.subject[untimed]], "visits")
+            self.counts["visits dropped for a missing value"] += untimed.sum()
+            frame = keep(frame, timed | ~untimed)
+            # A row without a time or a measurement can still carry a subject's covariates.
+            blank = is_missing(frame.columns[self.model.time])
+            time = np.full(len(frame), -np.inf)
+            time[~blank] = evaluate_numbers(Name(self.model.time), frame.take(~blank), {})
+            visits.append(frame.assign(self.model.time, time))
+        return replace(tables, subjects=keep(rows, np.ones(len(rows), bool)), visits=tuple(visits))
+
+    def within_follow_up(self, tables: Tables, follow_up: FollowUp, check_units: bool) -> Tables:
+        visits = list(tables.visits)
+        for position, marker in zip(tables.table_of_marker, self.model.marker_list, strict=True):
+            if marker.before_followup:
+                continue
+            frame = visits[position]
+            time, measured = frame.columns[self.model.time], ~is_missing(frame.columns[marker.name])
+            exit_time = follow_up.exit[frame.subject]
+            if check_units:
+                check_time_units(self.model, frame.subject[measured], time[measured], follow_up)
+            late = measured & (time > exit_time * (1 + 1e-9))
+            if late.any() and "after_exit" not in self.drop:
+                raise InputError(
+                    f"{marker.name} has {late.sum():,} visits whose {self.model.time} is after the end of follow-up "
+                    f"({self.model.causes[0].exit}), for {frame.who(late)}. Correct them, or leave them out with "
+                    'drop="after_exit".'
+                )
+            self.counts[f"{marker.name}: visits dropped after exit"] += late.sum()
+            self.counts[f"{marker.name}: empty values skipped"] -= late.sum()
+            values = frame.columns[marker.name].copy()
+            values[late] = np.nan
+            visits[position] = frame.assign(marker.name, values)
+        return replace(tables, visits=tuple(visits))
+
+    def cohort(self, tables: Tables, follow_up: FollowUp) -> Cohort:
+        entry = self.model.causes[0].entry
+        rows = tables.subjects
+        start = np.zeros(len(rows)) if entry is None else evaluate_numbers(entry, rows, {})
+        since = np.where(start == follow_up.entry[rows.subject], -np.inf, start)
+        marker_tracks, event_tracks = {}, {}
+        for name in self._covariates(self.model.marker_covariates):
+            track = self._track(name, tables, since, use_visits=True)
+            changes = track.varies.any() if self.changing is None else name in self.changing
+            marker_tracks[name] = track if changes else track.from_the_start()
+        for name in self._covariates(self.model.event_covariates):
+            from_visits = name not in rows.columns
+            track = event_tracks[name] = self._track(name, tables, since, from_visits).from_the_start()
+            if from_visits and track.varies.any() and not self.predicting:
+                raise InputError(
+                    f"{name} is in the event formula but varies between the visits of "
+                    f"{name_subjects(rows.ids[track.subject[track.varies]])}. Put its starting value in the subject "
+                    "table, or give its changes as start-stop rows with Surv(start, stop, status)."
+                )
+        covariates = Covariates(rows.ids, marker_tracks)
+        markers = tuple(self._marker(tables, number, covariates) for number in range(len(self.model.marker_list)))
+        counts = {reason: int(count) for reason, count in self.counts.items() if count}
+        return Cohort(rows.ids, markers, follow_up, covariates, Covariates(rows.ids, event_tracks), counts)
+
+    def _marker(self, tables: Tables, number: int, covariates: Covariates) -> MarkerVisits:
+        marker, time = self.model.marker_list[number], self.model.time
+        frame = tables.visits[tables.table_of_marker[number]]
+        empty = is_missing(frame.columns[marker.name])
+        self.counts[f"{marker.name}: empty values skipped"] += empty.sum()
+        frame = frame.take(~empty)
+        names = self._covariates(marker.factors)
+        changing = [name for name in names if not np.isneginf(covariates.tracks[name].time).all()]
+        own = [name for name in changing if name in frame.columns]
+        for name in (*own, *marker.option_columns):
+            blank = is_missing(frame.columns[name])
+            if self.predicting and name in own and name not in (self.changing or ()):
+                continue
+            self._missing(name, frame.ids[frame.subject[blank]], "visits")
+            self.counts["visits dropped for a missing value"] += blank.sum()
+            frame = frame.take(~blank)
+        for name in names:
+            if name in frame.columns and not is_missing(frame.columns[name]).any():
+                continue
+            if name in frame.columns:
+                self.counts[f"{name}: empty cells filled from the subject's other rows"] += is_missing(frame.columns[name]).sum()
+            frame = frame.assign(name, covariates.at(frame.subject, frame.columns[time], [name]).columns[name])
+        keys = [codes_of(frame.columns[name]) for name in (*names, *marker.option_columns, marker.name, time)]
+        frame = frame.take(np.lexsort((*keys, frame.subject)))
+        measurements = read_measurements(marker, self.model.families[number], frame)
+        design = replace(frame, columns={name: frame.columns[name] for name in (*names, time)})
+        return MarkerVisits(measurements, frame.columns[time], design, marker.before_followup)
+
+    def _track(self, name: str, tables: Tables, since: Array, use_visits: bool) -> Track:
+        sources = [(tables.subjects, since)]
+        sources += [(frame, frame.columns[self.model.time]) for frame in tables.visits if use_visits]
+        sources = [(frame, time) for frame, time in sources if name in frame.columns]
+        return Track.from_records(
+            np.concatenate([frame.subject for frame, _ in sources]),
+            np.concatenate([time for _, time in sources]),
+            join_columns([frame.columns[name] for frame, _ in sources]),
+        )
+
+    def _covariates(self, factors: Iterable[Node]) -> list[str]:
+        return [name for name in names_in(*factors) if name != self.model.time]
+
+    def _measured(self, tables: Tables, position: int) -> Array:
+        markers = zip(self.model.marker_list, tables.table_of_marker, strict=True)
+        columns = [tables.visits[position].columns[marker.name] for marker, at in markers if at == position]
+        return ~np.all([is_missing(column) for column in columns], axis=0)
+
+    def _missing(self, name: str, ids: pd.Index, what: str) -> None:
+        if len(ids) and "missing" not in self.drop:
+            remedy = f"remove those {what}" if self.predicting else f'leave those {what} out with drop="missing"'
+            raise InputError(f"{name} is missing for {name_subjects(ids)}. Fill it in, or {remedy}.")
+
+
+def _order_by_content(cohort: Cohort) -> Array:
+    keys = []
+    for covariates in (cohort.marker_covariates, cohort.event_covariates):
+        keys += [codes_of(track.values)[first_rows(track.subject)] for track in covariates.tracks.values()]
+    for marker in cohort.markers:
+        subject = marker.measurements.subject
+        keys += [np.bincount(subject, x, len(cohort)) for x in (marker.time, marker.measurements.response, None)]
+    return np.lexsort((*keys, cohort.follow_up.entry, cohort.follow_up.status, cohort.follow_up.exit))

@@ -1,0 +1,98 @@
+"""Compiled CmdStan, through cmdstanpy."""
+
+from __future__ import annotations
+
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cmdstanpy
+import numpy as np
+import psutil
+
+from jmstan.arrays import Array
+from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target
+from jmstan.engines.cmdstan_build import executable
+from jmstan.errors import EngineError
+
+DIGITS = 17
+
+
+@cache
+def load(source: str) -> Engine:
+    model = cmdstanpy.CmdStanModel(exe_file=executable(source))
+
+    @contextmanager
+    def bind(data: Mapping[str, Any]) -> Iterator[Target]:
+        # The files hold patient data: the folder is private, and goes however the block ends.
+        with tempfile.TemporaryDirectory(prefix="jmstan-") as folder, cmdstanpy.disable_logging():
+            cmdstanpy.write_stan_json(str(Path(folder) / "data.json"), data)
+            yield _Target(model, Path(folder))
+
+    return bind
+
+
+class _Target:
+    def __init__(self, model: cmdstanpy.CmdStanModel, folder: Path) -> None:
+        self.model, self.folder, self.data = model, folder, folder / "data.json"
+
+    def gradients(self, points: Array) -> tuple[Array, Array]:
+        # cmdstanpy's log_prob takes one point for each process; CmdStan itself takes many.
+        given, output = self.folder / "points.json", self.folder / "gradients.csv"
+        cmdstanpy.write_stan_json(str(given), {"params_r": points})
+        command = [self.model.exe_file, "log_prob", f"unconstrained_params={given}", "data", f"file={self.data}"]
+        if subprocess.run([*command, "output", f"file={output}", f"sig_figs={DIGITS}"], capture_output=True).returncode:
+            if len(points) == 1:
+                return np.array([-np.inf]), np.zeros(points.shape)
+            heights, gradients = zip(*(self.gradients(point[None]) for point in points), strict=True)
+            return np.concatenate(heights), np.concatenate(gradients)
+        table = np.loadtxt(output, delimiter=",", comments=("#", "lp__"), ndmin=2)
+        return np.fmax(table[:, 0], -np.inf), table[:, 1:]
+
+    def sample(self, start: Array, settings: Nuts) -> Run:
+        with ThreadPoolExecutor(settings.cores) as pool:
+            jobs = [pool.submit(self._chain, number, point, settings) for number, point in enumerate(start, start=1)]
+            try:
+                chains = [job.result() for job in jobs]
+            finally:
+                # After Ctrl-C or a failed chain, cmdstanpy would leave the others running.
+                while not all(job.cancel() or job.done() for job in jobs[::-1]):
+                    self._kill_chains()
+                    wait(jobs, timeout=0.05)
+        names, values = list(chains[0][0]), np.stack([draws for _, draws in chains])
+        return Run.from_columns(names, values, {name: values[:, :, names.index(name)] for name in STATISTICS})
+
+    def _chain(self, number: int, start: Array, settings: Nuts) -> tuple[tuple[str, ...], Array]:
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            try:
+                fit = self.model.sample(
+                    self.data,
+                    chains=1,
+                    chain_ids=[number],
+                    inits={"u": start},
+                    seed=settings.seed,
+                    iter_warmup=settings.warmup,
+                    iter_sampling=settings.draws,
+                    metric="unit_e",
+                    step_size=settings.step_size,
+                    adapt_engaged=settings.warmup > 0,
+                    adapt_delta=settings.target_accept if settings.warmup else None,
+                    max_treedepth=settings.max_depth,
+                    output_dir=folder,
+                    sig_figs=DIGITS,
+                    show_progress=False,
+                )
+            except RuntimeError as error:
+                raise EngineError(f"Stan could not sample: {str(error)[:1000]}") from None
+            return fit.column_names, fit.draws()[:, 0]
+
+    def _kill_chains(self) -> None:
+        for child in psutil.Process().children():
+            with suppress(psutil.Error):
+                if f"file={self.data}" in child.cmdline():
+                    child.kill()

@@ -1,0 +1,59 @@
+"""Stan in process, without a compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+import stanli
+
+from jmstan.arrays import Array
+from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target
+from jmstan.errors import EngineError
+
+
+@cache
+def load(source: str) -> Engine:
+    program = stanli.stan_to_mir(source, fast_math=True)
+
+    @contextmanager
+    def bind(data: Mapping[str, Any]) -> Iterator[Target]:
+        yield _Target(stanli.Model(mir=program, data=data, fast_math=True))
+
+    return bind
+
+
+class _Target:
+    def __init__(self, model: stanli.Model) -> None:
+        self.model = model
+
+    def gradients(self, points: Array) -> tuple[Array, Array]:
+        heights, gradients = np.full(len(points), -np.inf), np.zeros(points.shape)
+        for row, point in enumerate(points):
+            with suppress(RuntimeError):
+                heights[row], gradients[row] = self.model.log_prob_grad(point)
+        return np.fmax(heights, -np.inf), gradients
+
+    def sample(self, start: Array, settings: Nuts) -> Run:
+        try:
+            fit = self.model.sample(
+                chains=len(start),
+                inits=start,
+                seed=settings.seed,
+                warmup=settings.warmup,
+                samples=settings.draws,
+                metric="unit_e",
+                step_size=settings.step_size,
+                adapt_engaged=settings.warmup > 0,
+                delta=settings.target_accept,
+                max_depth=settings.max_depth,
+                parallel_chains=settings.cores,
+                refresh=0,
+            )
+        except RuntimeError as error:
+            raise EngineError(f"Stan could not sample: {error}") from None
+        statistics = {name: fit[name].reshape(len(start), -1) for name in STATISTICS}
+        return Run.from_columns(fit.names, fit.draws(), statistics)

@@ -1,0 +1,67 @@
+"""What every family provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from jmstan.arrays import Array, Parameters, sum_by
+from jmstan.cohort.cohort import Measurements
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """`mean` is the trajectory on the link scale: (visits, particles, draws), or (visits,) for a single draw."""
+
+    marker: str
+    fixed_df: float | None = None
+
+    stan_code: ClassVar[int]  # as in stan_models/functions/families.stan
+    roles: ClassVar[tuple[str, ...]] = ()
+    heavy_tailed: ClassVar[bool] = False
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The summary name of each estimated parameter, by role."""
+        return {role: f"{self.marker}.{role}" for role in self.roles if role != "df" or self.fixed_df is None}
+
+    def get(self, role: str, parameters: Parameters) -> Array:
+        return parameters[self.parameters[role]] if role in self.parameters else np.array([self.fixed_df])
+
+    def log_likelihood(self, data: Measurements, mean: Array, parameters: Parameters, size: int) -> Array:
+        """By subject, constants included."""
+        return sum_by(data.subject, self.log_density(data, mean, parameters), size)
+
+    @abstractmethod
+    def log_density(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
+        """By visit."""
+
+    @abstractmethod
+    def working(
+        self, data: Measurements, mean: Array, parameters: Parameters, variance: Array | float = 0.0
+    ) -> tuple[Array, Array]:
+        """The residuals and precisions of a Gaussian with the same score, when `mean` is known to `variance`."""
+
+    def improve(self, data: Measurements, mean: Array, parameters: Parameters, variance: Array) -> dict[str, Array]:
+        """One EM step for the family's own parameters."""
+        return {}
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
+        """New measurements, shaped like `mean`."""
+
+    @abstractmethod
+    def moments(self, data: Measurements, mean: Array, parameters: Parameters) -> tuple[Array, Array]:
+        """The centre and scale of a measurement."""
+
+    @abstractmethod
+    def linked(self, data: Measurements) -> Array:
+        """The measurements, roughly on the link scale."""
+
+
+def like(values: Array, mean: Array) -> Array:
+    """Per-visit values, shaped to broadcast against `mean`."""
+    return values.reshape(-1, *[1] * (mean.ndim - 1))

@@ -1,0 +1,58 @@
+"""Columns of data, as formulas see them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jmstan.arrays import Array
+from jmstan.errors import listing
+
+# A float array, or a pandas Categorical of labels.
+Column = Any
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Rows of covariates that know their subjects, so that an error can name them."""
+
+    columns: Mapping[str, Column]
+    subject: Array
+    ids: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.subject)
+
+    def assign(self, name: str, values: Column) -> Frame:
+        return replace(self, columns={**self.columns, name: values})
+
+    def take(self, rows: Array) -> Frame:
+        return Frame({name: values[rows] for name, values in self.columns.items()}, self.subject[rows], self.ids)
+
+    def who(self, mask: Array) -> str:
+        return name_subjects(self.ids[np.unique(self.subject[mask])])
+
+
+def name_subjects(ids: Any) -> str:
+    distinct = sort_ids(pd.Index(ids).unique())
+    return f"subject{'s' * (len(distinct) > 1)} {listing(distinct)}"
+
+
+def sort_ids(ids: pd.Index) -> pd.Index:
+    """Numbers by size, anything else as text."""
+    return ids.sort_values() if ids.dtype.kind in "iuf" else ids[np.argsort(ids.astype(str), kind="stable")]
+
+
+def label(value: object) -> str:
+    """One spelling for a level, whether it came as 1, 1.0 or True."""
+    if isinstance(value, bool | int | float | np.number | np.bool_):
+        return f"{float(value):.15g}"
+    return str(value)
+
+
+def as_labels(values: Column) -> pd.Categorical:
+    return values if isinstance(values, pd.Categorical) else pd.Categorical(values).rename_categories(label)

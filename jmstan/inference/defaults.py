@@ -1,0 +1,124 @@
+"""Every population parameter with its default prior, scaled to the data so that units do not matter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+
+from jmstan.arrays import Array, Parameters
+from jmstan.cohort.cohort import Cohort, MarkerVisits
+from jmstan.errors import InputError
+from jmstan.formula.design import Atom, Design, check_rank
+from jmstan.inference.curve_start import pooled_curve
+from jmstan.maths.effects import DF
+from jmstan.maths.frozen import FrozenModel
+from jmstan.maths.hazard import Hazard
+from jmstan.maths.parameter import Parameter, degrees_of_freedom, half_t, positive
+from jmstan.maths.trajectory import LinearPart, Trajectory
+from jmstan.spec.markers import Curve
+from jmstan.spec.priors import Prior
+
+# Each atom's typical value and spread.
+Scales = Mapping[Atom, tuple[float, float]]
+
+
+def marker_parameters(frozen: FrozenModel, cohort: Cohort) -> list[Parameter]:
+    result, effect_units = [], []
+    for trajectory, visits in zip(frozen.trajectories, cohort.markers, strict=True):
+        linked = trajectory.family.linked(visits.measurements)
+        if np.ptp(linked) == 0:
+            raise InputError(f"{trajectory.marker.response} is constant, so there is nothing to model.")
+        typical, units = [float(linked.mean())], [float(linked.std())]
+        if isinstance(trajectory.marker, Curve):
+            typical, units = pooled_curve(trajectory.marker, visits.time, linked)
+        for part, level, unit in zip(trajectory.parts, typical, units, strict=True):
+            coefficients, random = _linear_part(part, visits, level, unit)
+            result += coefficients
+            effect_units += list(unit / np.sqrt(np.mean(random**2, axis=0)))
+        result += _family(trajectory, float(linked.std()))
+    law = frozen.effects
+    result += [positive(name, "sd", unit / 2, half_t(2.5 * unit)) for name, unit in zip(law.sd_names, effect_units, strict=True)]
+    result += [Parameter(name, "correlation", 0.0, 2.0, Prior("lkj", (2.0,)), -1.0, 1.0) for name in law.pairs]
+    return result + ([degrees_of_freedom(DF, law.law.df)] if law.law.name == "t" else [])
+
+
+def event_parameters(
+    frozen: FrozenModel, cohort: Cohort, parameters: Parameters, effects: Array
+) -> list[Parameter]:
+    """`parameters` and `effects` are a rough fit of the markers, which gives the associations their scales."""
+    result = []
+    for hazard in frozen.hazards:
+        rows = cohort.follow_up
+        middle = hazard.points(cohort, rows.subject, (rows.start + rows.stop) / 2)
+        frame = hazard.frame(cohort, middle.subject, middle.time, middle.anchor)
+        values, matrix = hazard.design.atom_values(frame), hazard.design.matrix(frame)
+        scales = _scales(values)
+        for position, column in enumerate(hazard.design.columns):
+            for atom in (atom for atom in column if atom.factor in hazard.cause.associations):
+                if atom not in values:
+                    values[atom] = hazard.signal(atom, cohort, middle, 4).linearise(parameters, effects)[0]
+                    spread = _association_spread(frozen, hazard, atom, cohort, parameters) or values[atom].std()
+                    scales[atom] = (float(values[atom].mean()), float(spread))
+                matrix[:, position] *= values[atom]
+        strata = np.unique(middle.stratum)[1:]
+        check_rank(
+            np.column_stack([middle.stratum[:, None] == strata, matrix]),
+            [*["the strata"] * len(strata), *hazard.design.names],
+            f"the formula of {hazard.cause.name}",
+        )
+        intercept, *coefficients = _coefficients(hazard.design, ["", *hazard.coefficients], scales, 1.0, 0.0)
+        centre = {name: weight for name, weight in intercept.centring.items() if name}
+        result += coefficients
+        result += hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.outcomes(cohort), centre)
+    return result
+
+
+def _association_spread(frozen: FrozenModel, hazard: Hazard, atom: Atom, cohort: Cohort, parameters: Parameters) -> float:
+    """The SD between subjects at a typical event time."""
+    everyone = np.arange(len(cohort))
+    points = hazard.points(cohort, everyone, np.full(len(cohort), hazard.outcomes(cohort).events.time.mean()))
+    signal = hazard.signal(atom, cohort, points, 4)
+    population, _, slopes = signal.linearise(parameters, np.zeros((len(cohort), len(frozen.effects))))
+    covariance = frozen.effects.covariance(parameters)[0][signal.effects, signal.effects]
+    variance = np.var(population - population[0]) + ((slopes @ covariance) * slopes).sum(axis=1).mean()
+    return float(np.sqrt(variance)) if variance > 1e-20 * np.mean(population**2) else 0.0
+
+
+def _linear_part(part: LinearPart, visits: MarkerVisits, level: float, unit: float) -> tuple[list[Parameter], Array]:
+    signal = part.signal(visits.frame)
+    check_rank(signal.fixed, part.fixed.names, f"the formula of {part.label}")
+    check_rank(signal.random, [name for design in part.random for name in design.names], f"the effects of {part.label}")
+    # The priors centre on a flat trajectory at the typical level.
+    flat = np.eye(1, signal.fixed.shape[1])[0] * level
+    if () not in part.fixed.terms and part.coefficients:
+        flat = np.linalg.lstsq(signal.fixed, np.full(len(visits.time), level))[0]
+    scales = _scales(part.fixed.atom_values(visits.frame))
+    return _coefficients(part.fixed, part.coefficients, scales, unit, flat), signal.random
+
+
+def _scales(values: Mapping[Atom, Array]) -> dict[Atom, tuple[float, float]]:
+    return {atom: (float(x.mean()), float(x.std() if np.ptp(x) else abs(x[0]) or 1)) for atom, x in values.items()}
+
+
+def _coefficients(design: Design, names: Sequence[str], scales: Scales, unit: float, start: Array | float) -> list[Parameter]:
+    """Centred, a coefficient is its term's effect with every other variable at its mean."""
+    columns = {name: set(column) for name, column in zip(names, design.columns, strict=True)}
+    result = []
+    for (name, atoms), value in zip(columns.items(), np.broadcast_to(start, len(names)), strict=True):
+        wider = {other: sorted(more - atoms, key=lambda a: a.name) for other, more in columns.items() if atoms <= more}
+        centring = {other: prod((scales[atom][0] for atom in extra), start=1.0) for other, extra in wider.items()}
+        size = prod(sorted(scales[atom][1] for atom in atoms))
+        result.append(Parameter(name, "coefficient" if atoms else "intercept", float(value), unit / size, centring=centring))
+    return result
+
+
+def _family(trajectory: Trajectory, spread: float) -> list[Parameter]:
+    family, name = trajectory.family, trajectory.marker.name
+    known = {
+        "sigma": positive(f"{name}.sigma", "sigma", spread / 2, half_t(2.5 * spread)),
+        "df": degrees_of_freedom(f"{name}.df", family.fixed_df),
+        "dispersion": positive(f"{name}.dispersion", "dispersion", 3.0, Prior("lognormal", (1.0, 2.0))),
+    }
+    return [known[role] for role in family.roles]

@@ -1,0 +1,58 @@
+"""Everything that defines one posterior: the frozen model, the cohort, the priors and the pilot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jmstan.arrays import Array, Parameters
+from jmstan.cohort.cohort import Cohort
+from jmstan.inference.defaults import event_parameters, marker_parameters
+from jmstan.inference.hazard_data import hazard_data
+from jmstan.inference.pilot import Pilot, run_pilot
+from jmstan.inference.stan_data import Data, marker_data, parameter_data
+from jmstan.inference.table import ParameterTable, build_table
+from jmstan.inference.whitening import Whitening
+from jmstan.maths.frozen import FrozenModel
+from jmstan.maths.likelihood import Likelihood
+
+
+@dataclass(frozen=True)
+class Posterior:
+    frozen: FrozenModel
+    cohort: Cohort
+    markers: Likelihood
+    pilot: Pilot
+    table: ParameterTable
+
+    @classmethod
+    def of(cls, frozen: FrozenModel, cohort: Cohort) -> Posterior:
+        rows = marker_parameters(frozen, cohort)
+        markers = Likelihood.of_markers(frozen, cohort)
+        pilot = run_pilot(markers, rows)
+        rows += event_parameters(frozen, cohort, pilot.parameters, pilot.effects)
+        return cls(frozen, cohort, markers, pilot, build_table(frozen, cohort, rows))
+
+    @property
+    def rough_parameters(self) -> dict[str, Array]:
+        return {row.name: np.array([row.start]) for row in self.table.rows} | self.pilot.parameters
+
+    def rough_whitening(self) -> Whitening:
+        size = len(self.cohort)
+        steps = [1.0 if row.shrunk_by or row.role == "smoothing" else row.unit / np.sqrt(size) for row in self.table.free]
+        location = self.table.unconstrain(self.pilot.parameters)
+        return Whitening.plain(location, np.diag(steps), size, len(self.frozen.effects))
+
+    def stan_data(self, whitening: Whitening, nodes: int, parameters: Parameters) -> Data:
+        """`parameters` only guide the placing of the nodes."""
+        return self._settled_data | hazard_data(self.frozen, self.cohort, self.table, nodes, parameters) | whitening.data()
+
+    def effects_of(self, flat: Array) -> Array:
+        """Stan's (draws, subjects x effects) output as (subjects, effects, 1, draws)."""
+        return np.ascontiguousarray(flat.T, float).reshape(len(self.cohort), -1, 1, len(flat))
+
+    @cached_property
+    def _settled_data(self) -> Data:
+        return parameter_data(self.table) | marker_data(self.frozen, self.cohort, self.markers, self.table, self.pilot)

@@ -1,0 +1,38 @@
+"""The Stan program's text: the hand-written files, with any curves put in."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from jmstan.maths.frozen import FrozenModel
+from jmstan.maths.trajectory import Trajectory
+from jmstan.resources import STAN_MODELS
+from jmstan.spec.markers import Curve
+
+if TYPE_CHECKING:
+    from jmstan.formula.curves import CurveExpression
+
+
+def curves_of(frozen: FrozenModel) -> list[tuple[Trajectory, CurveExpression]]:
+    """Each curve, and its derivative if a hazard uses that, in the order of Stan's `curve` function."""
+    links = [link for hazard in frozen.hazards for link in hazard.timed]
+    result = []
+    for number, trajectory in enumerate(frozen.trajectories):
+        if isinstance(trajectory.marker, Curve):
+            result.append((trajectory, trajectory.marker.expression))
+            if any(link.marker == number and link.kind == "slope" for link in links):
+                result.append((trajectory, trajectory.marker.expression.derivative()))
+    return result
+
+
+def stan_source(frozen: FrozenModel) -> str:
+    def read(name: str) -> str:
+        return re.sub(r"#include (\S+)", lambda match: read(match[1]), (STAN_MODELS / name).read_text("utf-8"))
+
+    labels = [part.label for t in frozen.trajectories if isinstance(t.marker, Curve) for part in t.parts]
+    branches = [
+        f"if (which == {number}) {{ return {curve.stan(labels.index(trajectory.parts[0].label))}; }}"
+        for number, (trajectory, curve) in enumerate(curves_of(frozen), start=1)
+    ]
+    return read("joint.stan").replace("// CURVES", "\n  ".join(branches))

@@ -1,0 +1,10 @@
+"""Sizes past which input is refused. docs/data.md states them."""
+
+FORMULA_CHARACTERS = 4000
+FORMULA_DEPTH = 150
+COLUMNS = 200
+FACTOR_LEVELS = 100
+EFFECTS = 30
+SUBJECTS = 1_000_000
+VISITS = 20_000_000
+PREDICTIONS = 20_000_000

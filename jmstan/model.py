@@ -1,0 +1,168 @@
+"""JointModel: the specification that users write."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from jmstan.baselines import Baseline, as_baseline
+from jmstan.errors import InputError, check_names, listing, lists_arguments
+from jmstan.formula.syntax import Node, names_in
+from jmstan.spec.events import Cause, parse_cause
+from jmstan.spec.laws import EFFECT_LAWS, ERROR_LAWS, FAMILIES, Law, parse_law
+from jmstan.spec.markers import Curve, Marker
+from jmstan.spec.priors import parse_priors
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jmstan.cohort.tables import Visits
+    from jmstan.fit import Fit
+
+
+@lists_arguments
+@dataclass(frozen=True)
+class JointModel:
+    """A joint model of repeated measurements and an event time. docs/models.md has its mathematics.
+
+    markers: a formula, a Marker or a Curve, or a list of them.
+    event: a formula such as "Surv(years, death) ~ age + value(bili)", or one per cause, by name.
+    time: the visit table's time column.
+    baseline: "weibull", "piecewise", "spline" or "cox", an object with options, or one per cause.
+    effects: "normal", "t", or "t(4)" to fix the degrees of freedom.
+    errors: the same, or "subject-t" for one mixing weight per subject.
+    priors: a preset ("default", "asar", "murawska"), or a mapping of names to priors with an optional "preset".
+    independent_markers: make the effects of different markers uncorrelated.
+    """
+
+    markers: str | Marker | Sequence[str | Marker | Mapping[str, Any]]
+    event: str | Mapping[str, str]
+    time: str
+    _: KW_ONLY
+    baseline: str | Baseline | Mapping[str, Any] = "weibull"
+    effects: str = "normal"
+    errors: str = "normal"
+    priors: str | Mapping[str, str] = "default"
+    independent_markers: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.time, str) or not isinstance(self.independent_markers, bool):
+            raise InputError("time must be a column's name, and independent_markers True or False.")
+        parse_priors(self.priors)
+        _ = self.id, self.effects_law, self.baselines
+        self._check_markers()
+        self._check_causes()
+
+    def fit(self, visits: Visits, subjects: pd.DataFrame | None = None, **options: Any) -> Fit:
+        """Fit the model. `options` are those of `jmstan.FitOptions`, such as seed, draws and engine."""
+        from jmstan.inference.fitting import fit_model
+        from jmstan.inference.options import FitOptions
+
+        return fit_model(self, visits, subjects, FitOptions(**options))
+
+    @cached_property
+    def marker_list(self) -> tuple[Marker, ...]:
+        given = self.markers if isinstance(self.markers, list | tuple) else [self.markers]
+        return tuple(map(_as_marker, given))
+
+    @cached_property
+    def causes(self) -> tuple[Cause, ...]:
+        given = self.event if isinstance(self.event, Mapping) else {"event": self.event}
+        return tuple(parse_cause(str(name), formula, self.marker_list) for name, formula in given.items())
+
+    @cached_property
+    def baselines(self) -> tuple[Baseline, ...]:
+        if not isinstance(self.baseline, Mapping) or "kind" in self.baseline:
+            return (as_baseline(self.baseline),) * len(self.causes)
+        names = [cause.name for cause in self.causes]
+        check_names("cause", self.baseline, [*names, "kind"])
+        return tuple(as_baseline(self.baseline.get(name, "weibull")) for name in names)
+
+    @cached_property
+    def families(self) -> tuple[Law, ...]:
+        errors = parse_law("errors", self.errors, ERROR_LAWS)
+        return tuple(parse_law("family", m.family, FAMILIES) if m.family else errors for m in self.marker_list)
+
+    @cached_property
+    def effects_law(self) -> Law:
+        return parse_law("effects", self.effects, EFFECT_LAWS)
+
+    @cached_property
+    def id(self) -> str:
+        """The column that names the subject."""
+        brackets = [bracket for marker in self.marker_list for part in marker.parts for bracket in part.random]
+        groups = names_in(*(bracket.group for bracket in brackets))
+        if len(groups) != 1:
+            found = f"found {listing(groups)}" if groups else "found none"
+            raise InputError(f"Random effects need one subject column, as in (year | id); {found}.")
+        return groups[0]
+
+    @property
+    def marker_covariates(self) -> tuple[Node, ...]:
+        return tuple(factor for marker in self.marker_list for factor in marker.factors)
+
+    @property
+    def event_covariates(self) -> tuple[Node, ...]:
+        return tuple(factor for cause in self.causes for factor in cause.covariates)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The constructor's arguments as plain data, defaults left out."""
+        return _plain(self)
+
+    def __str__(self) -> str:
+        from jmstan.spec.display import describe_model
+
+        return describe_model(self)
+
+    def _check_markers(self) -> None:
+        labels = [marker.name for marker in self.marker_list] + [cause.name for cause in self.causes]
+        labels += [name for m in self.marker_list if isinstance(m, Curve) for name in m.parameters]
+        labels += ["baseline", "effects"]
+        if repeated := [label for label in labels if labels.count(label) > 1]:
+            raise InputError(f"The name {listing(repeated)} would label two groups of parameters. Rename one.")
+        for marker, law in zip(self.marker_list, self.families, strict=True):
+            if marker.censored and law.name not in ("normal", "t"):
+                raise InputError(f'{marker.name}: detection limits need the family "normal" or "t".')
+            if isinstance(marker, Curve):
+                allowed = [*marker.parameters, self.time]
+                check_names(f"name in the curve of {marker.name}", marker.expression.names, allowed)
+                if self.time in (*names_in(*marker.factors), *marker.parameters):
+                    raise InputError(f"The parameters of the curve {marker.name} cannot depend on {self.time}.")
+        if self.errors != "normal" and all(marker.family for marker in self.marker_list):
+            raise InputError(f"errors={self.errors!r} applies to no marker, as each has a family of its own.")
+
+    def _check_causes(self) -> None:
+        if len({(cause.entry, cause.exit) for cause in self.causes}) != 1:
+            raise InputError("Give at least one event formula, and the same times in each cause's Surv().")
+        for cause in self.causes:
+            if self.time in names_in(*cause.strata) or any(
+                term and set(names_in(*term)) == {self.time} for term in cause.terms
+            ):
+                raise InputError(
+                    f"In the event formula {self.time} is the running time, whose effect is the baseline's. "
+                    f"It can only enter an interaction, such as trt:{self.time}."
+                )
+            for column in set(names_in(cause.exit)) & set(names_in(*cause.covariates)) - {self.time}:
+                raise InputError(f"{column} is the outcome, so it cannot also be a covariate.")
+
+
+def _as_marker(given: object) -> Marker:
+    if isinstance(given, Mapping) and "formula" in given:
+        return (Curve if "parameters" in given else Marker)(**given)
+    if not isinstance(given, Marker | str):
+        raise InputError(f"A marker is a formula, a Marker or a Curve, not {given!r}.")
+    return given if isinstance(given, Marker) else Marker(given)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, JointModel | Marker | Baseline):
+        chosen = {f.name: _plain(getattr(value, f.name)) for f in fields(value)}
+        chosen = {f.name: chosen[f.name] for f in fields(value) if f.default is MISSING or chosen[f.name] != f.default}
+        return {"kind": value.kind, **chosen} if isinstance(value, Baseline) else chosen
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value

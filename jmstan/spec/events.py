@@ -1,0 +1,115 @@
+"""The event formula: its outcome, covariates, associations and strata."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jmstan.errors import InputError, check_names, unknown
+from jmstan.formula.evaluate import check, constant
+from jmstan.formula.syntax import Call, Name, Node, is_call, names_in, parse_sides, walk
+from jmstan.formula.terms import Term, expand, factors_of
+from jmstan.spec.markers import Curve, Marker
+
+TIMED = ("value", "slope", "area", "average")
+ASSOCIATIONS = (*TIMED, "effects")
+_EXAMPLE = "Surv(years, death) ~ age + value(bili)"
+
+
+@dataclass(frozen=True)
+class Association:
+    kind: str  # one of ASSOCIATIONS, or "parameter" for a curve's parameter
+    marker: int
+    lag: float = 0.0
+    part: int = 0
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    entry: Node | None
+    exit: Node
+    status: Node
+    terms: tuple[Term, ...]
+    strata: tuple[Node, ...]
+    associations: Mapping[Node, Association]
+
+    @property
+    def covariates(self) -> tuple[Node, ...]:
+        return (*(factor for factor in factors_of(self.terms) if factor not in self.associations), *self.strata)
+
+    @property
+    def outcome(self) -> tuple[Node, ...]:
+        return (self.exit, self.status) if self.entry is None else (self.entry, self.exit, self.status)
+
+
+def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
+    left, right = parse_sides(formula, _EXAMPLE)
+    terms, random = expand(right)
+    if random:
+        raise InputError("The event formula takes no (... | id) term. Share effects with effects(marker).")
+    strata = [term[0] for term in terms if len(term) == 1 and is_call(term[0], "strata")]
+    # The baseline is the intercept, with or without "- 1", as in R's coxph.
+    terms = ((), *(term for term in terms if term and term not in [(stratum,) for stratum in strata]))
+    found = {factor: _association(factor, markers) for factor in factors_of(terms)}
+    associations = {factor: association for factor, association in found.items() if association}
+    if any(sum(factor in associations for factor in term) > 1 for term in terms):
+        raise InputError(f"In {formula!r}, a term may hold one association; products of two are not supported.")
+    by = tuple(Call("factor", (part,)) for stratum in strata for part in stratum.children)  # type: ignore[union-attr]
+    cause = Cause(name, *_outcome(left), terms, by, associations)
+    reserved = {marker.name: f"value({marker.name})" for marker in markers}
+    reserved |= {part.label: part.label for m in markers if isinstance(m, Curve) for part in m.parts}
+    for factor in cause.covariates:
+        if any(is_call(part, *ASSOCIATIONS, "strata") for part in walk(factor)):
+            raise InputError(
+                f"{factor} is not supported. An association stands alone or in an interaction such as "
+                "value(bili):trt, and strata() stands alone."
+            )
+        check(factor)
+        for column in set(names_in(factor)) & set(reserved):
+            raise InputError(
+                f"{column} belongs to a marker, so {factor} is no covariate. Write {reserved[column]}, or give "
+                "a baseline measurement a column of its own."
+            )
+        for column in set(names_in(factor)) & set(names_in(cause.status)):
+            raise InputError(f"{column} is the outcome, so it cannot also be a covariate.")
+    return cause
+
+
+def _outcome(left: Node) -> tuple[Node | None, Node, Node]:
+    if isinstance(left, Call) and left.function == "Surv":
+        order = ("time", "time2", "event")
+        check_names("argument of Surv", dict(left.keywords), order)
+        parts = [*left.arguments, *(dict(left.keywords)[key] for key in order if key in dict(left.keywords))]
+        if len(parts) in (2, 3):
+            for part in parts:
+                check(part)
+            return parts[0] if len(parts) == 3 else None, parts[-2], parts[-1]
+    raise InputError(f"The event's left side must be Surv(exit, status) or Surv(entry, exit, status), not {left}.")
+
+
+def _association(factor: Node, markers: tuple[Marker, ...]) -> Association | None:
+    for position, marker in enumerate(markers):
+        if isinstance(marker, Curve) and isinstance(factor, Name) and factor.text in marker.parameters:
+            return Association("parameter", position, part=list(marker.parameters).index(factor.text))
+    if not isinstance(factor, Call) or factor.function not in ASSOCIATIONS:
+        return None
+    timed = factor.function in TIMED
+    check_names(f"argument of {factor.function}", dict(factor.keywords), ["lag"] * timed)
+    if not factor.arguments or len(factor.children) > 1 + timed:
+        raise InputError(f"{factor} takes one marker, as in value(bili) or value(bili, lag=1).")
+    names, given = [marker.name for marker in markers], factor.arguments[0]
+    if not isinstance(given, Name) or given.text not in names:
+        raise unknown("marker", str(given), names)
+    position = names.index(given.text)
+    lag = constant(factor.children[1]) if len(factor.children) > 1 else 0.0
+    if not isinstance(lag, float) or not 0 <= lag < float("inf"):
+        raise InputError(f"The lag in {factor} must be zero or more: a hazard cannot depend on the future.")
+    if timed and markers[position].before_followup:
+        raise InputError(
+            f"{given} is measured before follow-up on its own clock, so {factor} has no meaning. "
+            f"Use effects({given}) or a curve's parameters."
+        )
+    if not timed and not any(part.random for part in markers[position].parts):
+        raise InputError(f"{factor} needs a marker with random effects.")
+    return Association(factor.function, position, float(lag))

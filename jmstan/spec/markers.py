@@ -1,0 +1,148 @@
+"""Markers: linear mixed models and nonlinear curves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING
+
+from jmstan.errors import InputError, check_names, listing, lists_arguments
+from jmstan.formula.bases import BASES
+from jmstan.formula.evaluate import check
+from jmstan.formula.syntax import Name, Node, is_call, names_in, parse, parse_sides, walk
+from jmstan.formula.terms import RandomTerms, Term, expand, factors_of
+from jmstan.spec.laws import FAMILIES, parse_law
+
+if TYPE_CHECKING:
+    from jmstan.formula.curves import CurveExpression
+
+
+@dataclass(frozen=True)
+class LinearFormula:
+    """Fixed and random terms: a linear marker's trajectory, or one parameter of a curve."""
+
+    label: str
+    fixed: tuple[Term, ...]
+    random: tuple[RandomTerms, ...]
+
+    @cached_property
+    def factors(self) -> tuple[Node, ...]:
+        return factors_of([*self.fixed, *(term for bracket in self.random for term in bracket.terms)])
+
+
+def _linear_formula(label: str, right_side: Node) -> LinearFormula:
+    formula = LinearFormula(label, *expand(right_side))
+    for factor in formula.factors:
+        check(factor)
+    for bracket in formula.random:
+        if not isinstance(bracket.group, Name):
+            raise InputError(f"Effects are grouped by one subject column, not by {bracket.group}.")
+    if not formula.fixed and not formula.random:
+        raise InputError(f"The formula of {label} has no terms.")
+    return formula
+
+
+@lists_arguments
+@dataclass(frozen=True)
+class Marker:
+    """A marker whose trajectory is a linear mixed model, such as "log(bili) ~ year + (year | id)".
+
+    family: the law of the measurements; by default the model's `errors`.
+    trials: for "binomial", a number or the column that holds it.
+    lower_limit, upper_limit: detection limits in the data's unit, each a number or a column.
+        A value at or beyond its limit is censored there.
+    before_followup: the marker is measured before follow-up starts, on a clock of its own.
+    """
+
+    formula: str
+    _: KW_ONLY
+    family: str | None = None
+    trials: int | str | None = None
+    lower_limit: float | str | None = None
+    upper_limit: float | str | None = None
+    before_followup: bool = False
+
+    def __post_init__(self) -> None:
+        check(self.response)
+        if len(names_in(self.response)) != 1 or any(is_call(part, *BASES) for part in walk(self.response)):
+            raise InputError(
+                f"The left side {self.response} must be one column, or a fixed transformation of one such as "
+                "log(x). Compute anything else in the table; for counts out of a total use trials=."
+            )
+        family = None if self.family is None else parse_law("family", self.family, FAMILIES).name
+        if (family == "binomial") != (self.trials is not None):
+            raise InputError(f'{self.name}: trials= and family="binomial" go together.')
+        for option in ("trials", "lower_limit", "upper_limit"):
+            if not isinstance(getattr(self, option), Real | str | None):
+                raise InputError(f"{self.name}: {option} must be a number or a column's name.")
+        if not isinstance(self.before_followup, bool):
+            raise InputError(f"{self.name}: before_followup must be True or False.")
+        if self.name in names_in(*self.factors):
+            raise InputError(f"{self.name} is on both sides of {self.formula!r}.")
+
+    @cached_property
+    def response(self) -> Node:
+        return self._sides[0]
+
+    @property
+    def name(self) -> str:
+        return names_in(self.response)[0]
+
+    @cached_property
+    def parts(self) -> tuple[LinearFormula, ...]:
+        return (_linear_formula(self.name, self._sides[1]),)
+
+    @property
+    def factors(self) -> tuple[Node, ...]:
+        return tuple(factor for part in self.parts for factor in part.factors)
+
+    @property
+    def censored(self) -> bool:
+        return self.lower_limit is not None or self.upper_limit is not None
+
+    @property
+    def option_columns(self) -> tuple[str, ...]:
+        return tuple(o for o in (self.trials, self.lower_limit, self.upper_limit) if isinstance(o, str))
+
+    @cached_property
+    def _sides(self) -> tuple[Node, Node]:
+        return parse_sides(self.formula, "log(bili) ~ year + (year | id)")
+
+
+@lists_arguments
+@dataclass(frozen=True)
+class Curve(Marker):
+    """A marker that follows a smooth curve in time, such as "rr ~ a + b * exp(-c * hour)".
+
+    parameters: each parameter's own formula, such as {"a": "age + (1 | id)", "b": "1", ...}.
+    start: rough population values of some or all parameters. By default they are searched for.
+    """
+
+    parameters: Mapping[str, str]
+    _: KW_ONLY
+    start: Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.parameters, Mapping) or not self.parameters:
+            raise InputError('A Curve needs parameters={"name": "1 + (1 | id)", ...}.')
+        super().__post_init__()
+        check_names("curve parameter", self.start or {}, self.parameters)
+        if not all(isinstance(value, Real) for value in (self.start or {}).values()):
+            raise InputError("start must map parameters to numbers.")
+        if unused := [name for name in self.parameters if name not in self.expression.names]:
+            raise InputError(f"The curve {self.formula!r} does not use the parameters {listing(unused)}.")
+
+    @cached_property
+    def parts(self) -> tuple[LinearFormula, ...]:
+        return tuple(
+            _linear_formula(name, parse(str(text).strip().removeprefix("~")))
+            for name, text in self.parameters.items()
+        )
+
+    @cached_property
+    def expression(self) -> CurveExpression:
+        from jmstan.formula.curves import CurveExpression  # SymPy is slow to import
+
+        return CurveExpression.read(self._sides[1], tuple(self.parameters))

@@ -1,0 +1,51 @@
+// The likelihood of cause c: the log hazard at each event, less the cumulative hazard.
+array[M[c]] int subject = point_subject[c, 1 : M[c]];
+vector[n_values + 1] factors = append_row(theta, 1);
+
+vector[n] steady = steady_columns[c] * (factors[steady_at[c, 1]] .* factors[steady_at[c, 2]]);
+for (j in 1 : n_steady_loadings[c]) {
+  steady += theta[steady_eta_at[c, j]] * (steady_loadings[c, j] .* b[steady_effect[c, j]]);
+}
+
+vector[M[c]] log_hazard = steady[subject];
+if (n_timed[c]) {
+  log_hazard += timed_columns[c, 1 : M[c]] * (factors[timed_at[c, 1]] .* factors[timed_at[c, 2]]);
+}
+for (j in 1 : n_timed_loadings[c]) {
+  vector[n] shared = theta[timed_eta_at[c, j]] * b[timed_effect[c, j]];
+  log_hazard += timed_loadings[c, j, 1 : M[c]] .* shared[subject];
+}
+for (j in 1 : n_curve_terms[c]) {
+  log_hazard += theta[curve_eta_at[c, j]]
+                * (curve_weights[c, j, 1 : M[c]]
+                   .* curve(curve_which[c, j], curve_times[c, j, 1 : M[c]], phi, subject));
+}
+
+if (n_strata[c] == 1) {
+  vector[n_basis[c]] values = theta[baseline_at[c, 1 : n_basis[c], 1]];
+  log_hazard += basis[c, 1 : M[c], 1 : n_basis[c]] * baseline_coefficients(baseline[c], values);
+} else {
+  matrix[n_basis[c], n_strata[c]] coefficients;
+  for (s in 1 : n_strata[c]) {
+    coefficients[ : , s] = baseline_coefficients(baseline[c], theta[baseline_at[c, 1 : n_basis[c], s]]);
+  }
+  for (j in 1 : n_basis[c]) {
+    vector[n_strata[c]] by_stratum = coefficients[j]';
+    log_hazard += basis[c, 1 : M[c], j] .* by_stratum[stratum[c, 1 : M[c]]];
+  }
+}
+
+target += sum(log_hazard[1 : n_events[c]]);
+if (baseline[c] == 2) {
+  // the gamma process's jumps integrate out, and are drawn exactly afterwards
+  vector[n_jumps[c]] at_risk = rep_vector(jump_rate[c], n_jumps[c]);
+  for (j in 1 : n_panel_nodes[c]) {
+    vector[n_entries[c]] entries = entry_sign[c, 1 : n_entries[c]]
+                                   .* exp(log_hazard[entry_point[c, j, 1 : n_entries[c]]]);
+    at_risk += node_share[c, j, 1 : n_jumps[c]]
+               .* risk_set_sums(entries, risk_upto[c, 1 : n_jumps[c]], risk_skip[c, 1 : n_jumps[c]]);
+  }
+  target += -dot_product(jump_shape[c, 1 : n_jumps[c]], log(at_risk));
+} else {
+  target += -dot_product(weight[c, 1 : M[c]], exp(log_hazard));
+}
