@@ -83,7 +83,9 @@ class JointModel:
     @cached_property
     def families(self) -> tuple[Law, ...]:
         errors = parse_law("errors", self.errors, ERROR_LAWS)
-        return tuple(parse_law("family", m.family, FAMILIES) if m.family else errors for m in self.marker_list)
+        return tuple(
+            parse_law("family", m.family, FAMILIES) if m.family else errors for m in self.marker_list
+        )
 
     @cached_property
     def effects_law(self) -> Law:
@@ -92,7 +94,9 @@ class JointModel:
     @cached_property
     def id(self) -> str:
         """The column that names the subject."""
-        brackets = [bracket for marker in self.marker_list for part in marker.parts for bracket in part.random]
+        brackets = [
+            bracket for marker in self.marker_list for part in marker.parts for bracket in part.random
+        ]
         groups = names_in(*(bracket.group for bracket in brackets))
         if len(groups) != 1:
             found = f"found {listing(groups)}" if groups else "found none"
@@ -121,7 +125,9 @@ class JointModel:
         labels += [name for m in self.marker_list if isinstance(m, Curve) for name in m.parameters]
         labels += ["baseline", "effects"]
         if repeated := [label for label in labels if labels.count(label) > 1]:
-            raise InputError(f"The name {listing(repeated)} would label two groups of parameters. Rename one.")
+            raise InputError(
+                f"The name {listing(repeated)} would label two groups of parameters. Rename one."
+            )
         for marker, law in zip(self.marker_list, self.families, strict=True):
             if marker.censored and law.name not in ("normal", "t"):
                 raise InputError(f'{marker.name}: detection limits need the family "normal" or "t".')
@@ -129,7 +135,9 @@ class JointModel:
                 allowed = [*marker.parameters, self.time]
                 check_names(f"name in the curve of {marker.name}", marker.expression.names, allowed)
                 if self.time in (*names_in(*marker.factors), *marker.parameters):
-                    raise InputError(f"The parameters of the curve {marker.name} cannot depend on {self.time}.")
+                    raise InputError(
+                        f"The parameters of the curve {marker.name} cannot depend on {self.time}."
+                    )
         if self.errors != "normal" and all(marker.family for marker in self.marker_list):
             raise InputError(f"errors={self.errors!r} applies to no marker, as each has a family of its own.")
 
@@ -159,7 +167,11 @@ def _as_marker(given: object) -> Marker:
 def _plain(value: Any) -> Any:
     if isinstance(value, JointModel | Marker | Baseline):
         chosen = {f.name: _plain(getattr(value, f.name)) for f in fields(value)}
-        chosen = {f.name: chosen[f.name] for f in fields(value) if f.default is MISSING or chosen[f.name] != f.default}
+        chosen = {
+            f.name: chosen[f.name]
+            for f in fields(value)
+            if f.default is MISSING or chosen[f.name] != f.default
+        }
         return {"kind": value.kind, **chosen} if isinstance(value, Baseline) else chosen
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}

@@ -44,7 +44,6 @@ class Grid:
     count: int
     values: Array  # the baseline's rough parameters, (strata, parameters)
     varies: bool  # whether the rest of the log hazard changes within an interval
-    kinks: Array  # where it is not smooth, for every subject alike
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,12 @@ def increasing(what: str, given: Any, most: float = MOST_CUTS) -> tuple[float, .
         times = np.array(given, float, ndmin=1)
     except (TypeError, ValueError):
         times = np.array([np.nan])
-    if times.ndim > 1 or len(times) > most or not np.isfinite(times).all() or (np.diff(times, prepend=0) <= 0).any():
+    if (
+        times.ndim > 1
+        or len(times) > most
+        or not np.isfinite(times).all()
+        or (np.diff(times, prepend=0) <= 0).any()
+    ):
         limit = f", at most {most}" if most < np.inf else ""
         raise InputError(f"{what} must be positive times in increasing order{limit}; got {given!r}.")
     return tuple(times.tolist())

@@ -1,8 +1,8 @@
 """The Cox model as a counting process: a jump at each event time, under a gamma-process prior.
 
-Summing over every subject at every event time would take subjects x times. Instead the event times are
-grouped into panels, and within a panel each subject's relative hazard is the polynomial through a few nodes.
-Risk-set sums are then cumulative sums over subjects. A panel with no more times than nodes is exact.
+Summing over every subject at every event time would take subjects x times. Instead, on each span of a subject's
+follow-up the relative hazard is the polynomial through a few nodes inside that span. A risk set's sum is then
+a polynomial whose coefficients are cumulative sums over the spans.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from jmstan.arrays import Array, Parameters, pairs, ranges
 from jmstan.baselines.base import Baseline, Grid, Outcomes
@@ -20,57 +21,32 @@ from jmstan.errors import InputError, lists_arguments
 from jmstan.maths.parameter import Parameter
 from jmstan.maths.quadrature import Intervals, Nodes, Points, unit_rule
 
-MOST_PANEL_NODES = 4
+MOST_SPAN_NODES = 5  # more nodes than this cut follow-up into more spans
+MOST_CANCELLATION = 1e5  # a short span's degree is lowered, or its coefficients would swamp the sums
 
 
 @dataclass(frozen=True)
-class Panels:
-    edges: Array  # panel p holds the jumps edges[p] to edges[p + 1]
-    nodes: Array  # (panels, nodes)
-    shares: Array  # (jumps, nodes): each node's share in the interpolation at each jump
-
-
-@dataclass(frozen=True)
-class PanelNodes(Nodes):
-    """Nodes in runs of one per panel node; each run stands for the jumps `first` to `last` (exclusive)."""
+class SpanNodes(Nodes):
+    """A run of nodes for each span, which holds the jumps `first` to `last` (exclusive)."""
 
     first: Array
     last: Array
-    position: Array
-    panels: Panels
-
-    def take(self, rows: Array, **changes: Array) -> Self:
-        return super().take(rows, **changes, panels=self.panels)  # type: ignore[arg-type]
+    polynomial: Array  # (nodes, powers): the node's share of the interpolation, in powers of scaled time
 
 
 @dataclass(frozen=True)
 class RiskSets:
-    """Runs sorted so that each jump's risk set is a difference of two cumulative sums."""
+    """Entries that add a span where it ends and take it away where it begins, from the last jump to the first."""
 
-    run: Array
-    sign: Array  # +1 where a run ends, and -1 where it begins if that is inside a panel
+    nodes: Array  # (entries, nodes of a span)
+    polynomials: Array  # (entries, nodes of a span, powers), with the entry's sign
     upto: Array  # by jump: how many entries lie after it
-    skip: Array  # by jump: how many of those belong to later panels
-    shares: Array
-
-    @classmethod
-    def of(cls, nodes: PanelNodes) -> RiskSets:
-        edges, shares = nodes.panels.edges, nodes.panels.shares
-        first, last = nodes.first[nodes.position == 0], nodes.last[nodes.position == 0]
-        late = np.flatnonzero(~np.isin(first, edges))
-        place = np.r_[last, first[late]]
-        order = np.argsort(-place, kind="stable")
-        jumps = np.arange(len(shares))
-        panel_end = edges[np.searchsorted(edges, jumps, side="right")]
-        upto, skip = (np.searchsorted(-place[order], -bound) for bound in (jumps, panel_end))
-        sign = np.r_[np.ones(len(last)), -np.ones(len(late))]
-        return cls(np.r_[np.arange(len(last)), late][order], sign[order], upto, skip, shares)
+    powers: Array  # (jumps, powers)
 
     def sums(self, hazard: Array) -> Array:
         """(jumps, draws) from the (nodes, draws) relative hazards."""
-        signed = hazard.reshape(-1, self.shares.shape[1], hazard.shape[1])[self.run] * self.sign[:, None, None]
-        running = np.concatenate([np.zeros_like(signed[:1]), signed.cumsum(axis=0)])
-        return np.einsum("kj,kjd->kd", self.shares, running[self.upto] - running[self.skip])
+        running = np.cumsum(self.polynomials.mT @ hazard[self.nodes], axis=0)
+        return np.einsum("kp,kpd->kd", self.powers, running[self.upto - 1])
 
 
 @lists_arguments
@@ -83,13 +59,17 @@ class Cox(Baseline):
 
     kind = "cox"
     stan_code = 2
-    usual_nodes = 3
+    usual_nodes = 4
 
     def __post_init__(self) -> None:
         if self.times is not None:
             object.__setattr__(self, "times", tuple(map(float, self.times)))
             object.__setattr__(self, "strata", tuple(map(int, self.strata or [0] * len(self.times))))
-            if not len(self.jumps) or (self.jumps.imag <= 0).any() or (self.jumps[1:] <= self.jumps[:-1]).any():
+            if (
+                not len(self.jumps)
+                or (self.jumps.imag <= 0).any()
+                or (self.jumps[1:] <= self.jumps[:-1]).any()
+            ):
                 raise InputError("times must be positive and increasing within each stratum.")
 
     def placed(self, outcomes: Outcomes) -> Self:
@@ -117,35 +97,59 @@ class Cox(Baseline):
         self, prefix: str, names: Sequence[Sequence[str]], outcomes: Outcomes, centre: Mapping[str, float]
     ) -> list[Parameter]:
         # The jumps are those of a typical subject; this offset converts them to covariates of zero.
-        return [Parameter(name, "offset", 0.0, centring={name: 1.0, **centre}, fixed=True) for (name,) in names]
+        return [
+            Parameter(name, "offset", 0.0, centring={name: 1.0, **centre}, fixed=True) for (name,) in names
+        ]
 
-    def nodes(self, intervals: Intervals, stratum: Array, grid: Grid) -> PanelNodes:
-        panels = self._panels(grid)
+    def nodes(self, intervals: Intervals, stratum: Array, grid: Grid) -> SpanNodes:
+        times, count = self.jumps.imag, grid.count if grid.varies else 1
+        width = min(count, MOST_SPAN_NODES)
         first, last = (
-            np.searchsorted(self.jumps, pairs(stratum, time), side="right") for time in (intervals.start, intervals.stop)
+            np.searchsorted(self.jumps, pairs(stratum, time), side="right")
+            for time in (intervals.start, intervals.stop)
         )
-        low = np.searchsorted(panels.edges, first, side="right") - 1
-        panel, row = ranges(low, np.where(last > first, np.searchsorted(panels.edges, last), low))
-        position = np.tile(np.arange(panels.nodes.shape[1]), len(row))
-        panel, row = np.repeat(panel, panels.nodes.shape[1]), np.repeat(row, panels.nodes.shape[1])
-        return PanelNodes(
+        cuts = np.linspace(0, times.max(), count - width + 2)[1:-1]
+        edges = np.flatnonzero(
+            np.r_[True, np.diff(pairs(self.jumps.real, np.searchsorted(cuts, times))) != 0, True]
+        )
+        low = np.searchsorted(edges, first, side="right") - 1
+        piece, row = ranges(low, np.where(last > first, np.searchsorted(edges, last), low))
+        first, last = np.maximum(first[row], edges[piece]), np.minimum(last[row], edges[piece + 1])
+        start, length = times[first], times[last - 1] - times[first]
+        fraction, row = unit_rule(width)[0], np.repeat(row, width)
+        time = (start[:, None] + length[:, None] * fraction).ravel()
+        polynomials = _interpolation(start / times.max(), length / times.max(), fraction)
+        return SpanNodes(
             intervals.subject[row],
-            panels.nodes[panel, position],
+            time,
             (intervals.start + intervals.stop)[row] / 2,
             stratum[row],
             intervals.slot[row],
             np.ones(len(row)),
-            np.maximum(first[row], panels.edges[panel]),
-            np.minimum(last[row], panels.edges[panel + 1]),
-            position,
-            panels,
+            np.repeat(first, width),
+            np.repeat(last, width),
+            polynomials.reshape(-1, width),
         )
 
     def weights(self, nodes: Nodes, parameters: Parameters, prefix: str) -> Array:
-        assert isinstance(nodes, PanelNodes)
-        shared = nodes.panels.shares[:, :, None] * parameters[f"{prefix}.increments"].T[:, None, :]
-        running = np.concatenate([np.zeros_like(shared[:1]), shared.cumsum(axis=0)])
-        return running[nodes.last, nodes.position] - running[nodes.first, nodes.position]
+        assert isinstance(nodes, SpanNodes)
+        increments, total = parameters[f"{prefix}.increments"].T, np.zeros(1)
+        for power, coefficients in zip(self._powers(nodes).T, nodes.polynomial.T, strict=True):
+            running = np.pad(np.cumsum(power[:, None] * increments, axis=0), ((1, 0), (0, 0)))
+            total = total + coefficients[:, None] * (running[nodes.last] - running[nodes.first])
+        return total
+
+    def risk_sets(self, nodes: Nodes) -> RiskSets:
+        assert isinstance(nodes, SpanNodes)
+        width = nodes.polynomial.shape[1]
+        ends = np.arange(0, len(nodes), width)
+        begins = ends[nodes.first[ends] > 0]
+        place = np.r_[nodes.last[ends], nodes.first[begins]]
+        order = np.argsort(-place, kind="stable")
+        rows = np.r_[ends, begins][order, None] + np.arange(width)
+        sign = np.where(order < len(ends), 1.0, -1.0)[:, None, None]
+        upto = np.searchsorted(-place[order], -np.arange(len(self.jumps)))
+        return RiskSets(rows, sign * nodes.polynomial[rows], upto, self._powers(nodes))
 
     def event_terms(self, events: Points, parameters: Parameters, prefix: str) -> Array:
         return np.log(parameters[f"{prefix}.increments"].T[self.jump_of(events)])[:, None, :]
@@ -153,20 +157,20 @@ class Cox(Baseline):
     def jump_of(self, events: Points) -> Array:
         return np.searchsorted(self.jumps, pairs(events.stratum, events.time))
 
-    def _panels(self, grid: Grid) -> Panels:
-        times, strata = self.jumps.imag, self.jumps.real
-        width = min(grid.count, MOST_PANEL_NODES) if grid.varies else 1
-        cuts = np.r_[times.max() * np.arange(1, grid.count) / grid.count, grid.kinks] if grid.varies else []
-        group = np.searchsorted(np.sort(cuts), times)
-        edges = np.flatnonzero(np.r_[True, (np.diff(group) != 0) | (np.diff(strata) != 0), True])
-        nodes, shares = np.empty((len(edges) - 1, width)), np.zeros((len(times), width))
-        for panel, (first, last) in enumerate(zip(edges[:-1], edges[1:], strict=True)):
-            inside = times[first:last]
-            if len(inside) <= width:
-                nodes[panel] = np.resize(inside, width)
-                shares[first:last] = np.eye(len(inside), width)
-                continue
-            fraction, at = unit_rule(width)[0], (inside - inside[0]) / np.ptp(inside)
-            nodes[panel] = inside[0] + np.ptp(inside) * fraction
-            shares[first:last] = np.vander(at, width) @ np.linalg.inv(np.vander(fraction, width))
-        return Panels(edges, nodes, shares)
+    def _powers(self, nodes: SpanNodes) -> Array:
+        return np.vander(self.jumps.imag / self.jumps.imag.max(), nodes.polynomial.shape[1], increasing=True)
+
+
+def _interpolation(start: Array, length: Array, fraction: Array) -> Array:
+    """(spans, nodes, powers): how the values at a span's nodes make a polynomial in x = start + length * fraction."""
+    width, power = len(fraction), np.arange(len(fraction))
+    degree = (length[:, None] ** power[1:] >= 1 / MOST_CANCELLATION).sum(axis=1)
+    fits = np.zeros((width, width, width))
+    for top in power:
+        fits[top, :, : top + 1] = np.linalg.pinv(np.vander(fraction, top + 1, increasing=True)).T
+    # ((x - start) / length)^k by the binomial theorem
+    rest = np.maximum(power[:, None] - power, 0)
+    scale = np.where(power <= degree[:, None], length[:, None], 1.0) ** -power.astype(float)
+    return fits[degree] @ (
+        special.comb(power[:, None], power) * (-start[:, None, None]) ** rest * scale[:, :, None]
+    )

@@ -38,7 +38,9 @@ class MarkerVisits:
         known = self.before_followup | (self.time[rows] <= until[subject])
         rows, subject = rows[known], subject[known]
         frame = Frame(self.frame.take(rows).columns, subject, self.frame.ids[chosen])
-        return MarkerVisits(self.measurements.take(rows, subject), self.time[rows], frame, self.before_followup)
+        return MarkerVisits(
+            self.measurements.take(rows, subject), self.time[rows], frame, self.before_followup
+        )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from jmstan.arrays import Array
 from jmstan.errors import InputError, listing
 from jmstan.formula.frame import Column, as_labels, label, name_subjects
 
-_DATE = re.compile(r"\d{1,4}([-/. ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}\b.*|\d{1,2}[a-z]{3}\d{4}|[a-z]{3,9} \d{1,2},? \d{4}", re.I)
+_DATE = re.compile(
+    r"\d{1,4}([-/. ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}\b.*|\d{1,2}[a-z]{3}\d{4}|[a-z]{3,9} \d{1,2},? \d{4}", re.I
+)
 _NUMBER_LIKE = re.compile(r"[<>≤≥=~−+-]*\s*\d[\d.,'\s]*%?")
 _STANDS_FOR_MISSING = {"na", "n/a", "#n/a", "nan", "null", ".", "?"}
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -27,7 +29,9 @@ def read_column(cells: pd.Series, ids: Array, declared_labels: bool = False) -> 
     if types.is_numeric_dtype(cells):
         return cells.to_numpy(float, na_value=np.nan)
     is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
-    codes, distinct = (cells.cat.codes.to_numpy(), cells.cat.categories) if is_categorical else pd.factorize(cells)
+    codes, distinct = (
+        (cells.cat.codes.to_numpy(), cells.cat.categories) if is_categorical else pd.factorize(cells)
+    )
     # The last entry stands for code -1, an empty cell.
     texts = pd.Series([*(label(value).strip() for value in distinct), ""])
     filled = (texts != "").to_numpy()

@@ -27,7 +27,9 @@ def read_periods(model: JointModel, rows: Frame) -> FollowUp:
     first = first_rows(rows.subject)
     if (repeated := ~first & (start == np.roll(start, 1))).any():
         raise _overlap(model, rows, repeated)
-    return FollowUp(rows.subject[first], start[first], np.full(first.sum(), np.inf), np.zeros(first.sum(), int))
+    return FollowUp(
+        rows.subject[first], start[first], np.full(first.sum(), np.inf), np.zeros(first.sum(), int)
+    )
 
 
 def read_follow_up(model: JointModel, rows: Frame) -> FollowUp:
@@ -47,7 +49,9 @@ def read_follow_up(model: JointModel, rows: Frame) -> FollowUp:
         raise InputError(f"Two causes claim the event of {rows.who(both)}. Make their statuses exclusive.")
     cause = np.arange(1, len(events) + 1) @ events
     if (early := (cause > 0) & ~last_rows(rows.subject)).any():
-        raise InputError(f"{rows.who(early).capitalize()}: a row follows the event. An event must end follow-up.")
+        raise InputError(
+            f"{rows.who(early).capitalize()}: a row follows the event. An event must end follow-up."
+        )
     return FollowUp(rows.subject, start, stop, cause)
 
 
@@ -55,14 +59,18 @@ def _sorted_rows(model: JointModel, rows: Frame) -> tuple[Frame, Array]:
     entry = model.causes[0].entry
     start = np.zeros(len(rows)) if entry is None else evaluate_numbers(entry, rows, {})
     if (negative := start < 0).any():
-        raise InputError(f"{entry} is negative for {rows.who(negative)}. Follow-up starts at time zero or later.")
+        raise InputError(
+            f"{entry} is negative for {rows.who(negative)}. Follow-up starts at time zero or later."
+        )
     order = np.lexsort((start, rows.subject))
     return rows.take(order), start[order]
 
 
 def _overlap(model: JointModel, rows: Frame, mask: Array) -> InputError:
     if model.causes[0].entry is not None:
-        return InputError(f"The start-stop rows of {rows.who(mask)} overlap. Each must start at or after the last stop.")
+        return InputError(
+            f"The start-stop rows of {rows.who(mask)} overlap. Each must start at or after the last stop."
+        )
     return InputError(
         f"{model.id} appears twice in the subject table for {rows.who(mask)}. Keep one row for each, or use "
         "Surv(start, stop, status) for start-stop rows."
@@ -91,4 +99,13 @@ def check_time_units(model: JointModel, subject: Array, time: Array, follow_up: 
             f"{model.time} runs to {time.max():.4g} but {model.causes[0].exit} to {follow_up.exit.max():.4g}, so they "
             "are probably in different units (days, months, years) or count from different origins. Convert one. "
             "For a marker on its own clock use before_followup=True; if the times are right, check_units=False."
+        )
+
+
+def check_new_time_units(model: JointModel, time: Array, follow_up: float) -> None:
+    """New visits in a smaller unit would all fall after the landmark, and be passed over in silence."""
+    if (time > 0).any() and np.median(time[time > 0]) > 1.5 * follow_up:
+        raise InputError(
+            f"{model.time} runs to {time.max():.4g}, but the model's follow-up ended at {follow_up:.4g}, so they are "
+            "probably in different units (days, months, years). Convert it; if it is right, pass check_units=False."
         )

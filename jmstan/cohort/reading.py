@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from jmstan.cohort.cohort import Cohort, FollowUp, MarkerVisits
 from jmstan.cohort.columns import codes_of, is_missing, join_columns
 from jmstan.cohort.covariates import Covariates, Track
 from jmstan.cohort.measurements import read_measurements
-from jmstan.cohort.outcomes import check_time_units, read_follow_up, read_periods
+from jmstan.cohort.outcomes import check_new_time_units, check_time_units, read_follow_up, read_periods
 from jmstan.cohort.tables import Tables, Visits, read_tables
 from jmstan.errors import InputError, check_names
 from jmstan.formula.evaluate import evaluate_numbers
@@ -48,13 +48,21 @@ def read_cohort(
 
 
 def read_histories(
-    model: JointModel, visits: Visits, subjects: pd.DataFrame | None, changing: Collection[str]
+    model: JointModel,
+    visits: Visits,
+    subjects: pd.DataFrame | None,
+    changing: Collection[str] | None,
+    until: float = np.inf,
+    follow_up: float = np.inf,
 ) -> Cohort:
-    """New subjects in order of id. Their outcomes are not read, so they cannot leak."""
-    reader = _Reader(model, (), changing, predicting=True)
+    """New subjects in order of id. Outcomes and values after `until` are not read, so they cannot leak.
+
+    `follow_up` is that of the training data, against which the unit of time is checked.
+    """
+    reader = _Reader(model, (), changing, until)
     entry = [cause.entry for cause in model.causes[:1] if cause.entry]
     tables = reader.complete(read_tables(model, visits, subjects, entry, reader.counts), entry)
-    return reader.cohort(tables, read_periods(model, tables.subjects))
+    return reader.cohort(reader.known(tables, follow_up), read_periods(model, tables.subjects))
 
 
 @dataclass
@@ -62,8 +70,12 @@ class _Reader:
     model: JointModel
     drop: Collection[str]
     changing: Collection[str] | None  # the marker covariates that change over time; None to find out
-    predicting: bool = False
+    until: float | None = None  # set when reading new subjects
     counts: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def predicting(self) -> bool:
+        return self.until is not None
 
     def complete(self, tables: Tables, outcome: list[Node]) -> Tables:
         """Refuse or drop subjects without an outcome or a covariate, and visits without a time."""
@@ -106,27 +118,40 @@ class _Reader:
         return replace(tables, subjects=keep(rows, np.ones(len(rows), bool)), visits=tuple(visits))
 
     def within_follow_up(self, tables: Tables, follow_up: FollowUp, check_units: bool) -> Tables:
-        visits = list(tables.visits)
-        for position, marker in zip(tables.table_of_marker, self.model.marker_list, strict=True):
-            if marker.before_followup:
-                continue
-            frame = visits[position]
-            time, measured = frame.columns[self.model.time], ~is_missing(frame.columns[marker.name])
-            exit_time = follow_up.exit[frame.subject]
+        def late(name: str, frame: Frame, measured: Array) -> Array:
+            time = frame.columns[self.model.time]
             if check_units:
                 check_time_units(self.model, frame.subject[measured], time[measured], follow_up)
-            late = measured & (time > exit_time * (1 + 1e-9))
-            if late.any() and "after_exit" not in self.drop:
+            after = measured & (time > follow_up.exit[frame.subject] * (1 + 1e-9))
+            if after.any() and "after_exit" not in self.drop:
                 raise InputError(
-                    f"{marker.name} has {late.sum():,} visits whose {self.model.time} is after the end of follow-up "
-                    f"({self.model.causes[0].exit}), for {frame.who(late)}. Correct them, or leave them out with "
+                    f"{name} has {after.sum():,} visits whose {self.model.time} is after the end of follow-up "
+                    f"({self.model.causes[0].exit}), for {frame.who(after)}. Correct them, or leave them out with "
                     'drop="after_exit".'
                 )
-            self.counts[f"{marker.name}: visits dropped after exit"] += late.sum()
-            self.counts[f"{marker.name}: empty values skipped"] -= late.sum()
-            values = frame.columns[marker.name].copy()
-            values[late] = np.nan
-            visits[position] = frame.assign(marker.name, values)
+            self.counts[f"{name}: visits dropped after exit"] += after.sum()
+            return after
+
+        return self._without(tables, late)
+
+    def known(self, tables: Tables, follow_up: float) -> Tables:
+        def late(name: str, frame: Frame, measured: Array) -> Array:
+            time = frame.columns[self.model.time]
+            check_new_time_units(self.model, time[measured], follow_up)
+            return measured & (time > self.until)
+
+        return self._without(tables, late)
+
+    def _without(self, tables: Tables, late: Callable[[str, Frame, Array], Array]) -> Tables:
+        """Blank each marker's late values. Their rows may still carry other markers and covariates."""
+        visits = list(tables.visits)
+        for position, marker in zip(tables.table_of_marker, self.model.marker_list, strict=True):
+            if not marker.before_followup:
+                values = visits[position].columns[marker.name].copy()
+                after = late(marker.name, visits[position], ~is_missing(values))
+                values[after] = np.nan
+                visits[position] = visits[position].assign(marker.name, values)
+                self.counts[f"{marker.name}: empty values skipped"] -= after.sum()
         return replace(tables, visits=tuple(visits))
 
     def cohort(self, tables: Tables, follow_up: FollowUp) -> Cohort:
@@ -142,14 +167,17 @@ class _Reader:
         for name in self._covariates(self.model.event_covariates):
             from_visits = name not in rows.columns
             track = event_tracks[name] = self._track(name, tables, since, from_visits).from_the_start()
-            if from_visits and track.varies.any() and not self.predicting:
+            varies = track.varies & (track.time <= (np.inf if self.until is None else self.until))
+            if from_visits and varies.any():
                 raise InputError(
                     f"{name} is in the event formula but varies between the visits of "
-                    f"{name_subjects(rows.ids[track.subject[track.varies]])}. Put its starting value in the subject "
+                    f"{name_subjects(rows.ids[track.subject[varies]])}. Put its starting value in the subject "
                     "table, or give its changes as start-stop rows with Surv(start, stop, status)."
                 )
         covariates = Covariates(rows.ids, marker_tracks)
-        markers = tuple(self._marker(tables, number, covariates) for number in range(len(self.model.marker_list)))
+        markers = tuple(
+            self._marker(tables, number, covariates) for number in range(len(self.model.marker_list))
+        )
         counts = {reason: int(count) for reason, count in self.counts.items() if count}
         return Cohort(rows.ids, markers, follow_up, covariates, Covariates(rows.ids, event_tracks), counts)
 
@@ -173,8 +201,12 @@ class _Reader:
             if name in frame.columns and not is_missing(frame.columns[name]).any():
                 continue
             if name in frame.columns:
-                self.counts[f"{name}: empty cells filled from the subject's other rows"] += is_missing(frame.columns[name]).sum()
-            frame = frame.assign(name, covariates.at(frame.subject, frame.columns[time], [name]).columns[name])
+                self.counts[f"{name}: empty cells filled from the subject's other rows"] += is_missing(
+                    frame.columns[name]
+                ).sum()
+            frame = frame.assign(
+                name, covariates.at(frame.subject, frame.columns[time], [name]).columns[name]
+            )
         keys = [codes_of(frame.columns[name]) for name in (*names, *marker.option_columns, marker.name, time)]
         frame = frame.take(np.lexsort((*keys, frame.subject)))
         measurements = read_measurements(marker, self.model.families[number], frame)
@@ -201,7 +233,9 @@ class _Reader:
 
     def _missing(self, name: str, ids: pd.Index, what: str) -> None:
         if len(ids) and "missing" not in self.drop:
-            remedy = f"remove those {what}" if self.predicting else f'leave those {what} out with drop="missing"'
+            remedy = (
+                f"remove those {what}" if self.predicting else f'leave those {what} out with drop="missing"'
+            )
             raise InputError(f"{name} is missing for {name_subjects(ids)}. Fill it in, or {remedy}.")
 
 
@@ -211,5 +245,7 @@ def _order_by_content(cohort: Cohort) -> Array:
         keys += [codes_of(track.values)[first_rows(track.subject)] for track in covariates.tracks.values()]
     for marker in cohort.markers:
         subject = marker.measurements.subject
-        keys += [np.bincount(subject, x, len(cohort)) for x in (marker.time, marker.measurements.response, None)]
+        keys += [
+            np.bincount(subject, x, len(cohort)) for x in (marker.time, marker.measurements.response, None)
+        ]
     return np.lexsort((*keys, cohort.follow_up.entry, cohort.follow_up.status, cohort.follow_up.exit))

@@ -43,7 +43,11 @@ def visit_tables(model: JointModel, visits: Visits) -> tuple[list[pd.DataFrame],
 
 
 def read_tables(
-    model: JointModel, visits: Visits, subjects: pd.DataFrame | None, outcome: Iterable[Node], counts: Counter[str]
+    model: JointModel,
+    visits: Visits,
+    subjects: pd.DataFrame | None,
+    outcome: Iterable[Node],
+    counts: Counter[str],
 ) -> Tables:
     """Read the columns that the model needs, and of the outcome only the given expressions."""
     given, table_of_marker = visit_tables(model, visits)
@@ -75,7 +79,9 @@ def read_tables(
         names = [*required, *(name for name in covariates if name in table.columns)]
         if repeated := [name for name in names if list(table.columns).count(name) > 1]:
             raise InputError(f"The {what} table has two columns named {listing(repeated)}.")
-        return Frame({name: read_column(table[name], row_ids, name in labels) for name in names}, subject, ids)
+        return Frame(
+            {name: read_column(table[name], row_ids, name in labels) for name in names}, subject, ids
+        )
 
     required: list[list[str]] = [[model.time] for _ in tables]
     for marker, position in zip(model.marker_list, table_of_marker, strict=True):
@@ -101,12 +107,16 @@ def _clean(table: pd.DataFrame, what: str, id_column: str, most: int, counts: Co
     table = table.reset_index(drop=True)
     nameless = table[table[id_column].isna() | table[id_column].isin([""])].astype(object)
     if len(filled := nameless[~(nameless.isna() | nameless.isin([""])).all(axis=1)]):
-        raise InputError(f"{id_column} is empty in rows {listing(filled.index + 1)} of the {what} table. Fill it in.")
+        raise InputError(
+            f"{id_column} is empty in rows {listing(filled.index + 1)} of the {what} table. Fill it in."
+        )
     counts["empty rows skipped"] += len(nameless)
     return table.drop(nameless.index) if len(nameless) else table
 
 
-def _subjects_from_visits(model: JointModel, tables: list[pd.DataFrame], outcome: Iterable[str]) -> pd.DataFrame:
+def _subjects_from_visits(
+    model: JointModel, tables: list[pd.DataFrame], outcome: Iterable[str]
+) -> pd.DataFrame:
     """The subject table that a single table repeats on its rows."""
     entry = model.causes[0].entry
     table = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
@@ -121,5 +131,25 @@ def _subjects_from_visits(model: JointModel, tables: list[pd.DataFrame], outcome
     varies = groups.nunique() > 1 if columns else pd.DataFrame()
     for name in varies.columns[varies.any()]:
         who = name_subjects(varies.index.get_level_values(0)[varies[name]])
-        raise InputError(f"{name} must be the same on every row of a subject, but varies for {who}. Correct it.")
+        raise InputError(
+            f"{name} must be the same on every row of a subject, but varies for {who}. Correct it."
+        )
     return groups.first().reset_index()
+
+
+def needed_columns(
+    model: JointModel, visits: Visits, subjects: pd.DataFrame | None
+) -> tuple[Visits, pd.DataFrame | None]:
+    """Copies of the tables with only what the model reads, so that a saved fit never carries names or notes."""
+    outcomes = [node for cause in model.causes for node in cause.outcome]
+    needed = {model.id, model.time, *names_in(*outcomes, *model.marker_covariates, *model.event_covariates)}
+    needed |= {name for marker in model.marker_list for name in (marker.name, *marker.option_columns)}
+
+    def copy(table: pd.DataFrame) -> pd.DataFrame:
+        table = table if model.id in table.columns else table.reset_index(model.id)
+        return table.loc[:, table.columns.isin(needed)].reset_index(drop=True)
+
+    kept = (
+        {name: copy(table) for name, table in visits.items()} if isinstance(visits, Mapping) else copy(visits)
+    )
+    return kept, None if subjects is None else copy(subjects)

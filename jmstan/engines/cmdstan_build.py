@@ -30,9 +30,15 @@ def executable(source: str) -> Path:
         home, environment = _find_cmdstan(folder)
         identity = (source, _MAKE_FLAGS, str(home), (home / "makefile").read_text(encoding="utf-8"))
         program = folder / "programs" / hashlib.sha256(repr(identity).encode()).hexdigest()[:20] / "joint"
-        finished, binary = program.with_suffix(".done"), program.with_suffix(".exe" if os.name == "nt" else "")
+        finished, binary = (
+            program.with_suffix(".done"),
+            program.with_suffix(".exe" if os.name == "nt" else ""),
+        )
         if not finished.exists():
-            print(f"jmstan: compiling the Stan program into {program.parent} (once, a few minutes)", file=sys.stderr)
+            print(
+                f"jmstan: compiling the Stan program into {program.parent} (once, a few minutes)",
+                file=sys.stderr,
+            )
             program.parent.mkdir(parents=True, exist_ok=True)
             program.with_suffix(".stan").write_text(source, encoding="utf-8")
             command = ["make", *_MAKE_FLAGS, binary.as_posix()]
@@ -51,7 +57,9 @@ def _build_folder() -> Path:
         folder /= f"jmstan-{hashlib.sha256(getpass.getuser().encode()).hexdigest()[:12]}"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.name == "posix" and folder.lstat().st_uid != os.getuid():
-            raise EngineError(f"{folder} belongs to another user. Set JMSTAN_CACHE to a folder without spaces.")
+            raise EngineError(
+                f"{folder} belongs to another user. Set JMSTAN_CACHE to a folder without spaces."
+            )
     return folder
 
 
@@ -61,7 +69,9 @@ def _find_cmdstan(folder: Path) -> tuple[Path, dict[str, str]]:
     except ValueError:
         prefix = folder / f"cmdstan-{VERSION}"
     if not (finished := prefix / "installed").exists():
-        print(f"jmstan: installing CmdStan {VERSION} from conda-forge (210 MB) into {prefix}", file=sys.stderr)
+        print(
+            f"jmstan: installing CmdStan {VERSION} from conda-forge (210 MB) into {prefix}", file=sys.stderr
+        )
         # In a thread, since a notebook already runs an event loop in this one.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(asyncio.run, _install(prefix)).result()

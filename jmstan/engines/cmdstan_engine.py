@@ -45,8 +45,16 @@ class _Target:
         # cmdstanpy's log_prob takes one point for each process; CmdStan itself takes many.
         given, output = self.folder / "points.json", self.folder / "gradients.csv"
         cmdstanpy.write_stan_json(str(given), {"params_r": points})
-        command = [self.model.exe_file, "log_prob", f"unconstrained_params={given}", "data", f"file={self.data}"]
-        if subprocess.run([*command, "output", f"file={output}", f"sig_figs={DIGITS}"], capture_output=True).returncode:
+        command = [
+            self.model.exe_file,
+            "log_prob",
+            f"unconstrained_params={given}",
+            "data",
+            f"file={self.data}",
+        ]
+        if subprocess.run(
+            [*command, "output", f"file={output}", f"sig_figs={DIGITS}"], capture_output=True
+        ).returncode:
             if len(points) == 1:
                 return np.array([-np.inf]), np.zeros(points.shape)
             heights, gradients = zip(*(self.gradients(point[None]) for point in points), strict=True)
@@ -56,7 +64,10 @@ class _Target:
 
     def sample(self, start: Array, settings: Nuts) -> Run:
         with ThreadPoolExecutor(settings.cores) as pool:
-            jobs = [pool.submit(self._chain, number, point, settings) for number, point in enumerate(start, start=1)]
+            jobs = [
+                pool.submit(self._chain, number, point, settings)
+                for number, point in enumerate(start, start=1)
+            ]
             try:
                 chains = [job.result() for job in jobs]
             finally:

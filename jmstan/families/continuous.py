@@ -49,7 +49,9 @@ class Normal(Family):
         result = log_spherical(residual * residual, 1, self.df(parameters))
         result -= np.log(self.get("sigma", parameters))
         if (censored := data.censoring != 0).any():
-            result[censored] = self._log_cdf(-like(data.censoring[censored], mean) * residual[censored], parameters)
+            result[censored] = self._log_cdf(
+                -like(data.censoring[censored], mean) * residual[censored], parameters
+            )
         return result
 
     def working(
@@ -59,17 +61,23 @@ class Normal(Family):
         weight = self._weight(data, residual**2 + variance / sigma**2, parameters)
         if (censored := data.censoring != 0).any():
             side, step = data.censoring[censored], 1e-3
-            below, at, above = (self._log_cdf(shift - side * residual[censored], parameters) for shift in (-step, 0, step))
+            below, at, above = (
+                self._log_cdf(shift - side * residual[censored], parameters) for shift in (-step, 0, step)
+            )
             weight[censored] = np.clip((2 * at - above - below) / step**2, 0.02, 1)
             residual[censored] = side * (above - below) / (2 * step) / weight[censored]
         return residual * sigma, weight / sigma**2
 
-    def improve(self, data: Measurements, mean: Array, parameters: Parameters, variance: Array) -> dict[str, Array]:
+    def improve(
+        self, data: Measurements, mean: Array, parameters: Parameters, variance: Array
+    ) -> dict[str, Array]:
         residual, weight = self.working(data, mean, parameters, variance)
         ratio = np.mean((weight * (residual**2 + variance))[data.censoring == 0])
         return {self.parameters["sigma"]: self.get("sigma", parameters) * np.sqrt(ratio)}
 
-    def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
+    def draw(
+        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
+    ) -> Array:
         noise = rng.standard_normal(mean.shape) * self._scale(rng, data, mean, parameters)
         return mean + self.get("sigma", parameters) * noise
 
@@ -86,7 +94,9 @@ class Normal(Family):
     def _weight(self, data: Measurements, squared: Array, parameters: Parameters) -> Array:
         return np.ones(len(squared))
 
-    def _scale(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
+    def _scale(
+        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
+    ) -> Array:
         return mixing_scale(rng, self.df(parameters), mean.shape)
 
     def _log_cdf(self, x: Array, parameters: Parameters) -> Array:
@@ -102,7 +112,9 @@ class StudentT(Normal):
     heavy_tailed = True
 
     def outlier_scores(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
-        scores = mixing_mean(*self._distance(data, self.standardise(data, mean, parameters) ** 2), self.get("df", parameters))
+        scores = mixing_mean(
+            *self._distance(data, self.standardise(data, mean, parameters) ** 2), self.get("df", parameters)
+        )
         return np.where(like(data.censoring, mean) == 0, scores, np.nan)
 
     def _weight(self, data: Measurements, squared: Array, parameters: Parameters) -> Array:
@@ -122,12 +134,24 @@ class SubjectT(StudentT):
     def log_likelihood(self, data: Measurements, mean: Array, parameters: Parameters, size: int) -> Array:
         squared = sum_by(data.subject, self.standardise(data, mean, parameters) ** 2, size)
         visits = like(np.bincount(data.subject, minlength=size), mean)
-        return log_spherical(squared, visits, self.df(parameters)) - visits * np.log(self.get("sigma", parameters))
+        return log_spherical(squared, visits, self.df(parameters)) - visits * np.log(
+            self.get("sigma", parameters)
+        )
 
     def _distance(self, data: Measurements, squared: Array) -> tuple[Array, Array | int]:
         visits = np.bincount(data.subject)
         return sum_by(data.subject, squared, len(visits))[data.subject], like(visits[data.subject], squared)
 
-    def _scale(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
+    def _scale(
+        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
+    ) -> Array:
         shape = (data.subject.max(initial=0) + 1, *mean.shape[1:])
         return mixing_scale(rng, self.df(parameters), shape)[data.subject]
+
+    def draw_next(
+        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters, past: Array
+    ) -> Array:
+        sigma, df = self.get("sigma", parameters), self.get("df", parameters)
+        spread = df * sigma**2 + (past**2).sum(axis=0)
+        weight = spread / rng.chisquare(np.broadcast_to(df + len(past), spread.shape))
+        return mean + np.sqrt(weight) * rng.standard_normal(mean.shape)

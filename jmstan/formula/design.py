@@ -78,7 +78,9 @@ class Design:
                 matrix = (codes[:, None] == np.arange(len(levels))).astype(float)
             else:
                 matrix = evaluate_numbers(factor, frame, self.memory)
-            values.update({a: matrix[:, a.position] if matrix.ndim > 1 else matrix for a in self._atoms(factor)})
+            values.update(
+                {a: matrix[:, a.position] if matrix.ndim > 1 else matrix for a in self._atoms(factor)}
+            )
         return values
 
     def matrix(self, frame: Frame) -> Array:

@@ -31,7 +31,9 @@ class Frame:
         return replace(self, columns={**self.columns, name: values})
 
     def take(self, rows: Array) -> Frame:
-        return Frame({name: values[rows] for name, values in self.columns.items()}, self.subject[rows], self.ids)
+        return Frame(
+            {name: values[rows] for name, values in self.columns.items()}, self.subject[rows], self.ids
+        )
 
     def who(self, mask: Array) -> str:
         return name_subjects(self.ids[np.unique(self.subject[mask])])

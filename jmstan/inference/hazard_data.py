@@ -7,7 +7,7 @@ from dataclasses import fields
 import numpy as np
 
 from jmstan.arrays import Array, Parameters
-from jmstan.baselines.cox import Cox, PanelNodes, RiskSets
+from jmstan.baselines.cox import Cox
 from jmstan.cohort.cohort import Cohort
 from jmstan.inference.program import curves_of
 from jmstan.inference.stan_data import Data, pad
@@ -38,17 +38,18 @@ _AXES: dict[str, tuple[str | int, ...]] = {
     "curve_weights": ("curve_terms", "curve_points"),
     "curve_eta_at": ("curve_terms",),
     "curve_which": ("curve_terms",),
-    "entry_point": ("panel_nodes", "entries"),
-    "entry_sign": ("entries",),
+    "entry_point": ("span_nodes", "entries"),
+    "entry_polynomial": ("span_nodes", "span_nodes", "entries"),
     "risk_upto": ("jumps",),
-    "risk_skip": ("jumps",),
-    "node_share": ("panel_nodes", "jumps"),
+    "jump_powers": ("span_nodes", "jumps"),
     "jump_shape": ("jumps",),
 }
-_INDICES = ("_at", "_effect", "_which", "_subject", "_point", "stratum", "risk_upto", "risk_skip")
+_INDICES = ("_at", "_effect", "_which", "_subject", "_point", "stratum", "risk_upto")
 
 
-def hazard_data(frozen: FrozenModel, cohort: Cohort, table: ParameterTable, nodes: int, parameters: Parameters) -> Data:
+def hazard_data(
+    frozen: FrozenModel, cohort: Cohort, table: ParameterTable, nodes: int, parameters: Parameters
+) -> Data:
     causes = [_cause(frozen, hazard, cohort, table, nodes, parameters) for hazard in frozen.hazards]
     counts: dict[str, list[int]] = {}
     for name, axes in _AXES.items():
@@ -59,18 +60,31 @@ def hazard_data(frozen: FrozenModel, cohort: Cohort, table: ParameterTable, node
     most["stratum_points"] = most["M"] if most["strata"] > 1 else 1
     most["curve_points"] = most["M"] if max(counts["curve_terms"]) else 1
     data: Data = {"n_causes": len(causes), "M": counts["M"]}
-    data |= {f"n_{axis}": sizes for axis, sizes in counts.items()} | {f"max_{axis}": size for axis, size in most.items()}
-    data |= {name: [cause.get(name, 0.0) for cause in causes] for name in ("n_events", "baseline", "jump_rate")}
+    data |= {f"n_{axis}": sizes for axis, sizes in counts.items()} | {
+        f"max_{axis}": size for axis, size in most.items()
+    }
+    data |= {
+        name: [cause.get(name, 0.0) for cause in causes] for name in ("n_events", "baseline", "jump_rate")
+    }
     for name, axes in _AXES.items():
         shape = [most[axis] if isinstance(axis, str) else axis for axis in axes]
         data[name] = pad([cause.get(name, []) for cause in causes], *shape, index=name.endswith(_INDICES))
     return data
 
 
-def _cause(frozen: FrozenModel, hazard: Hazard, cohort: Cohort, table: ParameterTable, count: int, parameters: Parameters) -> Data:
+def _cause(
+    frozen: FrozenModel,
+    hazard: Hazard,
+    cohort: Cohort,
+    table: ParameterTable,
+    count: int,
+    parameters: Parameters,
+) -> Data:
     outcomes = hazard.outcomes(cohort)
     events, nodes = outcomes.events, hazard.nodes(cohort, outcomes.periods, count, parameters)
-    points = Points(*(np.concatenate([getattr(events, f.name), getattr(nodes, f.name)]) for f in fields(Points)))
+    points = Points(
+        *(np.concatenate([getattr(events, f.name), getattr(nodes, f.name)]) for f in fields(Points))
+    )
     order = np.argsort(points.subject, kind="stable")
     predictor = hazard.at(cohort, points.take(order), count).predictor.take(np.argsort(order), points.subject)
     data = {
@@ -82,7 +96,12 @@ def _cause(frozen: FrozenModel, hazard: Hazard, cohort: Cohort, table: Parameter
         "stratum": points.stratum + 1 if len(hazard.strata) > 1 else [],
         "baseline_at": np.transpose([list(map(table.position, names)) for names in hazard.baseline_names]),
     }
-    return data | _terms(predictor, table, len(cohort)) | _curves(frozen, predictor, table) | _jumps(hazard, events, nodes, table)
+    return (
+        data
+        | _terms(predictor, table, len(cohort))
+        | _curves(frozen, predictor, table)
+        | _jumps(hazard, events, nodes, table)
+    )
 
 
 def _terms(predictor: Predictor, table: ParameterTable, size: int) -> Data:
@@ -93,8 +112,12 @@ def _terms(predictor: Predictor, table: ParameterTable, size: int) -> Data:
         return by_subject[:, steady], index[steady], matrix[:, ~steady], index[~steady]
 
     one = len(table.rows) + 1
-    columns = split(predictor.columns, [[*map(table.position, names), one][:2] for names in predictor.products])
-    loadings = split(predictor.loadings, [[table.position(name), effect + 1] for name, effect in predictor.shares])
+    columns = split(
+        predictor.columns, [[*map(table.position, names), one][:2] for names in predictor.products]
+    )
+    loadings = split(
+        predictor.loadings, [[table.position(name), effect + 1] for name, effect in predictor.shares]
+    )
     return {
         "steady_columns": columns[0],
         "steady_at": columns[1].T,
@@ -119,22 +142,24 @@ def _curves(frozen: FrozenModel, predictor: Predictor, table: ParameterTable) ->
         which = known.index((signal.coefficients, signal.effects, signal.curve)) + 1
         links += [[table.position(term.coefficient), which]] * signal.times.shape[1]
     eta_at, which_curve = np.reshape(links, (-1, 2)).T
-    terms = {"curve_times": times, "curve_weights": weights, "curve_eta_at": eta_at, "curve_which": which_curve}
+    terms = {
+        "curve_times": times,
+        "curve_weights": weights,
+        "curve_eta_at": eta_at,
+        "curve_which": which_curve,
+    }
     return terms if links else {}
 
 
 def _jumps(hazard: Hazard, events: Points, nodes: Nodes, table: ParameterTable) -> Data:
     if not isinstance(hazard.baseline, Cox):
         return {}
-    assert isinstance(nodes, PanelNodes)
-    sets, process = RiskSets.of(nodes), table.processes[hazard.prefix]
-    width = sets.shares.shape[1]
+    sets, process = hazard.baseline.risk_sets(nodes), table.processes[hazard.prefix]
     return {
-        "entry_point": len(events) + 1 + sets.run * width + np.arange(width)[:, None],
-        "entry_sign": sets.sign,
-        "risk_upto": sets.upto + 1,
-        "risk_skip": sets.skip + 1,
-        "node_share": sets.shares.T,
+        "entry_point": len(events) + 1 + sets.nodes.T,
+        "entry_polynomial": sets.polynomials.T,
+        "risk_upto": sets.upto,
+        "jump_powers": sets.powers.T,
         "jump_shape": process.shape + np.bincount(hazard.baseline.jump_of(events)),
         "jump_rate": process.rate,
     }

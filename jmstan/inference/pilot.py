@@ -7,44 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jmstan.arrays import Array, Parameters, cross_by, stack
+from jmstan.arrays import Array, Parameters, stack
 from jmstan.families.continuous import Normal
 from jmstan.inference.table import centring_matrix
 from jmstan.maths.likelihood import Likelihood, MarkerTerm
 from jmstan.maths.modes import find_modes, log_joint_at, solve
 from jmstan.maths.parameter import Parameter
 from jmstan.maths.signals import LinearSignal
+from jmstan.maths.stand_in import StandIn, mean_variance
 
 STEPS = 30
 TOLERANCE = 0.01
-
-
-@dataclass(frozen=True)
-class StandIn:
-    """Weighted sums of a marker linearised as e = X (alpha - alpha0) + Z b + noise; those with Z are by subject."""
-
-    alpha: Array
-    ZZ: Array
-    ZX: Array
-    Ze: Array
-    XX: Array
-    Xe: Array
-    ee: float
-
-    @classmethod
-    def of(cls, marker: MarkerTerm, parameters: Parameters, effects: Array, covariance: Array | None = None) -> StandIn:
-        """`covariance`, each subject's posterior one, widens the residuals that set the weights."""
-        mean, fixed, random = marker.signal.linearise(parameters, effects)
-        subject, at = marker.data.subject, marker.signal.effects
-        variance = 0.0 if covariance is None else _variance(marker, random, covariance)
-        residual, weight = marker.family.working(marker.data, mean, parameters, variance)
-        residual = residual + np.einsum("mj,mj->m", random, effects[subject, at])
-        stacked = np.column_stack([random, fixed, residual])
-        weighted, size = stacked * weight[:, None], random.shape[1]
-        own = cross_by(subject, weighted[:, :size], stacked, len(effects))
-        pooled = weighted[:, size:].T @ stacked[:, size:]
-        alpha = stack(parameters, marker.signal.coefficients)[:, 0]
-        return cls(alpha, own[:, :, :size], own[:, :, size:-1], own[:, :, -1], pooled[:-1, :-1], pooled[:-1, -1], pooled[-1, -1])
 
 
 @dataclass(frozen=True)
@@ -61,7 +34,9 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter], steps: int = ST
     coefficients = [name for marker in markers for name in marker.signal.coefficients]
     by_name = {row.name: row for row in rows}
     # The default priors' pull keeps a weakly identified curve or a separated binary marker in range.
-    root = centring_matrix([by_name[name] for name in coefficients]).reshape(len(coefficients), len(coefficients))
+    root = centring_matrix([by_name[name] for name in coefficients]).reshape(
+        len(coefficients), len(coefficients)
+    )
     root = root / np.array([2.5 * by_name[name].unit for name in coefficients])[:, None]
     origin = stack(parameters, coefficients)[:, 0]
     is_linear = all(isinstance(m.signal, LinearSignal) and isinstance(m.family, Normal) for m in markers)
@@ -75,7 +50,9 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter], steps: int = ST
             stand_ins = [StandIn.of(marker, parameters, effects, covariance) for marker in markers]
             prior = weight[:, None, None] * np.linalg.inv(scale)
             shift, best, covariance = _joint_step(markers, stand_ins, prior, root, origin - alpha)
-            fraction = 1.0 if is_linear else _damping(likelihood, parameters, coefficients, shift, effects, best)
+            fraction = (
+                1.0 if is_linear else _damping(likelihood, parameters, coefficients, shift, effects, best)
+            )
             parameters |= dict(zip(coefficients, (alpha + fraction * shift)[:, None], strict=True))
             effects = effects + fraction * (best - effects)
 
@@ -86,7 +63,9 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter], steps: int = ST
             updated = law.describe((pooled * np.equal.outer(law.blocks, law.blocks))[None])
             for marker in markers:
                 mean, _, random = marker.signal.linearise(parameters, effects)
-                updated |= marker.family.improve(marker.data, mean, parameters, _variance(marker, random, covariance))
+                updated |= marker.family.improve(
+                    marker.data, mean, parameters, mean_variance(marker, random, covariance)
+                )
             scales = [name for name in updated if name not in law.pairs]
             change = np.r_[np.log(stack(updated, scales) / stack(parameters, scales))[:, 0], root @ shift]
             parameters |= updated
@@ -94,14 +73,12 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter], steps: int = ST
                 break
         if not is_linear:
             effects = find_modes(likelihood, parameters, effects, steps=5, tolerance=0.1)[0]
-        return Pilot(parameters, effects, tuple(StandIn.of(m, parameters, effects, covariance) for m in markers), weight)
-
-
-def _variance(marker: MarkerTerm, random: Array, covariance: Array) -> Array:
-    at = marker.signal.effects
-    if not marker.family.roles:
-        return np.zeros(len(random))
-    return np.einsum("mi,mij,mj->m", random, covariance[:, at, at][marker.data.subject], random)
+        return Pilot(
+            parameters,
+            effects,
+            tuple(StandIn.of(m, parameters, effects, covariance) for m in markers),
+            weight,
+        )
 
 
 def _joint_step(
@@ -125,12 +102,22 @@ def _joint_step(
 
 
 def _damping(
-    likelihood: Likelihood, parameters: Parameters, coefficients: Sequence[str], shift: Array, effects: Array, best: Array
+    likelihood: Likelihood,
+    parameters: Parameters,
+    coefficients: Sequence[str],
+    shift: Array,
+    effects: Array,
+    best: Array,
 ) -> float:
     """The largest fraction of the step, in halves, that does not lose ground."""
     before = log_joint_at(likelihood, parameters, effects).sum()
     for fraction in 0.5 ** np.arange(8):
-        moved = {name: parameters[name] + fraction * step for name, step in zip(coefficients, shift, strict=True)}
-        if log_joint_at(likelihood, {**parameters, **moved}, effects + fraction * (best - effects)).sum() >= before - 1:
+        moved = {
+            name: parameters[name] + fraction * step for name, step in zip(coefficients, shift, strict=True)
+        }
+        if (
+            log_joint_at(likelihood, {**parameters, **moved}, effects + fraction * (best - effects)).sum()
+            >= before - 1
+        ):
             return float(fraction)
     return 0.0

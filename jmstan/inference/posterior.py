@@ -9,6 +9,7 @@ import numpy as np
 
 from jmstan.arrays import Array, Parameters
 from jmstan.cohort.cohort import Cohort
+from jmstan.engines.base import Run
 from jmstan.inference.defaults import event_parameters, marker_parameters
 from jmstan.inference.hazard_data import hazard_data
 from jmstan.inference.pilot import Pilot, run_pilot
@@ -39,20 +40,39 @@ class Posterior:
     def rough_parameters(self) -> dict[str, Array]:
         return {row.name: np.array([row.start]) for row in self.table.rows} | self.pilot.parameters
 
-    def rough_whitening(self) -> Whitening:
+    def rough_whitening(self, known: Parameters) -> Whitening:
         size = len(self.cohort)
-        steps = [1.0 if row.shrunk_by or row.role == "smoothing" else row.unit / np.sqrt(size) for row in self.table.free]
-        location = self.table.unconstrain(self.pilot.parameters)
+        steps = [
+            1.0 if row.shrunk_by or row.role == "smoothing" else row.unit / np.sqrt(size)
+            for row in self.table.free
+        ]
+        location = self.table.unconstrain({**self.pilot.parameters, **known})
         return Whitening.plain(location, np.diag(steps), size, len(self.frozen.effects))
 
     def stan_data(self, whitening: Whitening, nodes: int, parameters: Parameters) -> Data:
         """`parameters` only guide the placing of the nodes."""
-        return self._settled_data | hazard_data(self.frozen, self.cohort, self.table, nodes, parameters) | whitening.data()
+        return (
+            self._settled_data
+            | hazard_data(self.frozen, self.cohort, self.table, nodes, parameters)
+            | whitening.data()
+        )
 
-    def effects_of(self, flat: Array) -> Array:
-        """Stan's (draws, subjects x effects) output as (subjects, effects, 1, draws)."""
-        return np.ascontiguousarray(flat.T, float).reshape(len(self.cohort), -1, 1, len(flat))
+    def draws_of(self, run: Run) -> tuple[dict[str, Array], Array]:
+        """A run's parameters and (subjects, effects, 1, draws) effects, one chain after another."""
+        parameters = self.table.named(run.theta.reshape(-1, run.theta.shape[2]))
+        effects = run.effects.reshape(-1, len(self.cohort), len(self.frozen.effects))
+        return parameters, effects.transpose(1, 2, 0)[:, :, None]
+
+    @property
+    def reported(self) -> list[str]:
+        return [row.name for row in self.table.free]
+
+    @property
+    def all_gaussian(self) -> bool:
+        return bool(self._settled_data["all_gaussian"])
 
     @cached_property
     def _settled_data(self) -> Data:
-        return parameter_data(self.table) | marker_data(self.frozen, self.cohort, self.markers, self.table, self.pilot)
+        return parameter_data(self.table) | marker_data(
+            self.frozen, self.cohort, self.markers, self.table, self.pilot
+        )

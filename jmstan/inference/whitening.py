@@ -1,9 +1,9 @@
-"""The linear map from the sampler's coordinates to the model's, learned so that the posterior looks standard normal.
+"""The map from the sampler's coordinates to the model's, learned so that the posterior looks standard normal.
 
 A position is the population's coordinates u, then each effect's coordinate for every subject:
 
     unconstrained parameters = location + scale u
-    z_i (see stan_models/steps/effects.stan) = shear_i u + stretch_i * position_i
+    z_i (see stan_models/steps/effects.stan) = shift_i + shear_i u + stretch_i * exp(swell_i u) * position_i
 """
 
 from __future__ import annotations
@@ -19,19 +19,23 @@ from jmstan.inference.stan_data import Data
 
 DIFFERENCE = 1e-4
 NEWTON_STEPS = 40
-CURVATURE_DRAWS = 12
+SHEAR_DRAWS = 12
+SWELL_DRAWS = 40
 
 
 @dataclass(frozen=True)
 class Whitening:
     location: Array
     scale: Array
-    shear: Array  # (subjects, effects, parameters)
-    stretch: Array  # (subjects, effects)
+    shift: Array  # (subjects, coordinates)
+    stretch: Array
+    shear: Array  # (subjects, coordinates, parameters)
+    swell: Array
 
     @classmethod
-    def plain(cls, location: Array, scale: Array, subjects: int, effects: int) -> Whitening:
-        return cls(location, scale, np.zeros((subjects, effects, len(location))), np.ones((subjects, effects)))
+    def plain(cls, location: Array, scale: Array, subjects: int, coordinates: int) -> Whitening:
+        none = np.zeros((subjects, coordinates, len(location)))
+        return cls(location, scale, none[:, :, 0], none[:, :, 0] + 1, none, none)
 
     @property
     def dimension(self) -> int:
@@ -41,9 +45,16 @@ class Whitening:
         return {
             "location": self.location,
             "scale": self.scale,
-            "shear": self.shear.transpose(1, 0, 2),
+            "shift": self.shift.T,
             "stretch": self.stretch.T,
+            "shear": self.shear.transpose(1, 0, 2),
+            "swell": self.swell[: None if self.swell.any() else 1].transpose(1, 0, 2),
+            "swells": int(self.swell.any()),
         }
+
+    def hastened(self, factor: float) -> Whitening:
+        """The same, with u moving `factor` times as fast."""
+        return replace(self, scale=self.scale * factor, shear=self.shear * factor, swell=self.swell * factor)
 
     def split(self, positions: Array) -> tuple[Array, Array]:
         """(draws, parameters) and (subjects, effects, draws)."""
@@ -52,6 +63,14 @@ class Whitening:
 
     def join(self, population: Array, own: Array) -> Array:
         return np.hstack([population, own.T.reshape(len(population), -1)])
+
+
+@dataclass(frozen=True)
+class Refined:
+    whitening: Whitening
+    positions: Array  # about where the chains ended, in the new coordinates
+    tangle: float  # 1 + the largest variance of u's gradient that u leaves unexplained; 1 for a Gaussian
+    moved: float  # how many SDs the draws' mean lay from the old location
 
 
 def at_the_mode(target: Target, whitening: Whitening, held: Array) -> Whitening:
@@ -72,7 +91,9 @@ def at_the_mode(target: Target, whitening: Whitening, held: Array) -> Whitening:
     for _ in range(NEWTON_STEPS):
         heights, gradients = slopes(point + np.eye(len(point) + 1, len(point), -1) * DIFFERENCE)
         if not np.isfinite(gradients).all() or not np.isfinite(heights).all():
-            raise EngineError("The log density is not finite at the starting values. Check the data for wild values.")
+            raise EngineError(
+                "The log density is not finite at the starting values. Check the data for wild values."
+            )
         hessian = (gradients[0] - gradients[1:]) / DIFFERENCE
         curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         # In the starting scale, a default prior alone has a curvature of about 0.1 / subjects.
@@ -91,57 +112,76 @@ def at_the_mode(target: Target, whitening: Whitening, held: Array) -> Whitening:
     return replace(whitening, location=whitening.location + whitening.scale[:, moving] @ point, scale=scale)
 
 
-def refine(target: Target, whitening: Whitening, draws: Array) -> tuple[Whitening, Array]:
-    """A better map from (chains, draws, dimension) positions, and the chains' last positions under it."""
+def refine(target: Target, whitening: Whitening, draws: Array, swells: bool) -> Refined:
+    """A better map, from (chains, draws, dimension) positions under this one."""
     positions = draws.reshape(-1, draws.shape[2])
-    shear = _shear(target, whitening, positions[spread(len(positions), CURVATURE_DRAWS)])
-    population, own = whitening.split(positions)
+    population, own = whitening.split(positions - positions.mean(axis=0))
+    centre, middle = whitening.split(positions.mean(axis=0, keepdims=True))
+    some = spread(len(positions), SWELL_DRAWS if swells else SHEAR_DRAWS)
+    shear, swell = _couplings(target, whitening, positions[some], own[:, :, some])
+    if not swells:
+        swell = -whitening.swell
     population_slope, own_slope = whitening.split(np.nan_to_num(target.gradients(positions)[1]))
-    own = own - shear @ population.T
-    population_slope = population_slope + own_slope.reshape(-1, len(positions)).T @ shear.reshape(-1, shear.shape[2])
-    scale = _balance(population.T[None], population_slope.T[None])[0]
-    stretch = _balance(own.reshape(-1, 1, len(positions)), own_slope.reshape(-1, 1, len(positions))).reshape(-1, shear.shape[1], 1)
+    own -= shear @ population.T
+    population_slope += np.tensordot(own_slope, shear, [(0, 1), (0, 1)])
+    population_slope += np.tensordot(own_slope * own, swell, [(0, 1), (0, 1)])
+    growth = np.exp(np.clip(swell @ population.T, -2, 2))
+    own, own_slope = own / growth, own_slope * growth
+    scale, tangle = _balance(population, population_slope)
+    stretch = ((own.var(axis=2) + 1 / len(positions)) / (own_slope.var(axis=2) + 1 / len(positions))) ** 0.25
+
     last = np.arange(1, len(draws) + 1) * draws.shape[1] - 1
-    start = whitening.join(np.linalg.solve(scale, population[last].T).T, own[:, :, last] / stretch)
-    refined = Whitening(
-        whitening.location,
-        whitening.scale @ scale,
-        (whitening.shear + whitening.stretch[:, :, None] * shear) @ scale,
-        whitening.stretch * stretch[:, :, 0],
+    start = whitening.join(
+        np.linalg.solve(scale, population[last].T).T, own[:, :, last] / stretch[:, :, None]
     )
-    return refined, start
+    # The two maps in turn, to first order in u.
+    old = whitening.stretch * np.exp(whitening.swell @ centre[0])
+    refined = Whitening(
+        whitening.location + whitening.scale @ centre[0],
+        whitening.scale @ scale,
+        whitening.shift + whitening.shear @ centre[0] + old * middle[:, :, 0],
+        old * stretch,
+        (whitening.shear + old[:, :, None] * (shear + middle * whitening.swell)) @ scale,
+        (whitening.swell + swell) @ scale,
+    )
+    return Refined(refined, start, tangle, float(abs(np.linalg.solve(scale, centre[0])).max()))
 
 
-def _shear(target: Target, whitening: Whitening, positions: Array) -> Array:
-    """How each subject's conditional mean follows u, from the average Hessian.
+def _couplings(target: Target, whitening: Whitening, positions: Array, own: Array) -> tuple[Array, Array]:
+    """How each subject's conditional mean and log SD follow u, from the Hessians at some draws.
 
-    Subjects are independent given u, so one difference moves the same effect of them all.
+    Subjects are independent given u, so one difference moves the same coordinate of them all.
     """
-    subjects, effects, size = whitening.shear.shape
-    moves = np.zeros((1 + size + effects, whitening.dimension))
+    subjects, width, size = whitening.shear.shape
+    moves = np.zeros((1 + size + width, whitening.dimension))
     moves[1 : size + 1, :size] = np.eye(size)
-    moves[size + 1 :, size:] = np.repeat(np.eye(effects), subjects, axis=1)
-    curvature = np.zeros((subjects, effects, size + effects))
-    for position in positions:
+    moves[size + 1 :, size:] = np.repeat(np.eye(width), subjects, axis=1)
+    own = own - own.mean(axis=2, keepdims=True)
+    curvature, trend = np.zeros((2, subjects, width, size + width))
+    stiffness = np.ones((subjects, width))
+    for position, deviation in zip(positions, own.transpose(2, 0, 1), strict=True):
         slopes = whitening.split(np.nan_to_num(target.gradients(position + DIFFERENCE * moves)[1]))[1]
-        curvature += (slopes[:, :, :1] - slopes[:, :, 1:]) / DIFFERENCE / len(positions)
+        here = (slopes[:, :, :1] - slopes[:, :, 1:]) / DIFFERENCE / len(positions)
+        curvature += here
+        trend += here * deviation[:, :, None]
+        stiffness += abs(np.diagonal(here[:, :, size:], axis1=1, axis2=2)) * deviation**2
     # Heavy tails are not concave everywhere; an average of few draws can come out too flat.
-    own = _power(curvature[:, :, size:], -1, least=0.5)
-    return -own @ curvature[:, :, :size]
+    shear = -_power(curvature[:, :, size:], -1, least=0.5) @ curvature[:, :, :size]
+    return shear, -(trend[:, :, :size] + trend[:, :, size:] @ shear) / stiffness[:, :, None]
 
 
-def _balance(points: Array, slopes: Array) -> Array:
-    """The Cholesky factors of the geometric mean of the points' covariance and the slopes' inverse covariance.
+def _balance(points: Array, slopes: Array) -> tuple[Array, float]:
+    """A root of the geometric mean of the points' covariance and the slopes' inverse covariance, and the tangle.
 
-    For a Gaussian that is the covariance itself, without sampling noise.
+    For a Gaussian that mean is the covariance itself, without sampling noise, and the points predict the slopes.
     """
-
-    def covariance(x: Array) -> Array:
-        centred = x - x.mean(axis=2, keepdims=True)
-        return (centred @ centred.mT + np.eye(x.shape[1])) / (x.shape[2] + 1)
-
-    root = np.linalg.cholesky(covariance(points))
-    return np.linalg.cholesky(root @ _power(root.mT @ covariance(slopes) @ root, -0.5, least=1e-6) @ root.mT)
+    points, slopes = points - points.mean(axis=0), slopes - slopes.mean(axis=0)
+    count, size = points.shape
+    root = np.linalg.cholesky(points.T @ points + np.eye(size))
+    ratio = root.T @ (slopes.T @ slopes + np.eye(size)) @ root
+    balanced = np.linalg.cholesky(root @ _power(ratio[None], -0.5, least=1e-6)[0] @ root.T)
+    unexplained = (slopes - points @ np.linalg.lstsq(points, slopes)[0]) @ balanced
+    return balanced, 1 + float(np.linalg.norm(unexplained, 2) ** 2 / (count - size - 1))
 
 
 def _power(matrices: Array, exponent: float, least: float) -> Array:

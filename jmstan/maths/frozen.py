@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from jmstan import limits
-from jmstan.arrays import Array
 from jmstan.baselines import as_baseline
 from jmstan.cohort.cohort import Cohort
 from jmstan.errors import InputError, listing
@@ -19,7 +18,6 @@ from jmstan.formula.frame import name_subjects
 from jmstan.formula.syntax import Node, names_in
 from jmstan.maths.effects import EffectsLaw
 from jmstan.maths.hazard import Hazard
-from jmstan.maths.quadrature import Intervals
 from jmstan.maths.trajectory import LinearPart, Trajectory
 from jmstan.model import JointModel
 from jmstan.spec.events import Association, Cause
@@ -58,7 +56,9 @@ class FrozenModel:
                     joint = (part.label, position) if position else (number * self.model.independent_markers,)
                     keys += [joint if bracket.correlated else (part.label, name) for name in design.names]
         if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"The effect {listing(repeated)} appears twice. Write later brackets as (0 + x | id).")
+            raise InputError(
+                f"The effect {listing(repeated)} appears twice. Write later brackets as (0 + x | id)."
+            )
         if len(names) > limits.EFFECTS:
             raise InputError(f"There are {len(names)} effects per subject; the limit is {limits.EFFECTS}.")
         return EffectsLaw(tuple(names), tuple(map(keys.index, keys)), self.model.effects_law)
@@ -82,7 +82,6 @@ class FrozenModel:
             "baseline" if isinstance(self.model.event, str) else f"{cause.name}.baseline",
             self.trajectories,
             self.model.time,
-            tuple(state.get("kinks", ())),
         )
 
     def _event_design(self, cause: Cause) -> Design:
@@ -90,7 +89,10 @@ class FrozenModel:
             if link.kind != "effects":
                 return [str(factor)]
             trajectory = self.trajectories[link.marker]
-            return [f"{factor}[{name.removeprefix(f'{trajectory.marker.name}.')}]" for name in trajectory.effect_names]
+            return [
+                f"{factor}[{name.removeprefix(f'{trajectory.marker.name}.')}]"
+                for name in trajectory.effect_names
+            ]
 
         placeholders = {factor: columns(factor, link) for factor, link in cause.associations.items()}
         return Design(cause.terms, self.state["causes"][cause.name]["design"], placeholders)
@@ -108,7 +110,9 @@ def freeze_designs(model: JointModel, cohort: Cohort) -> FrozenModel:
         for name in set(changing) & set(names_in(*marker.factors)) if isinstance(marker, Curve) else ():
             track = cohort.marker_covariates.tracks[name]
             who = name_subjects(cohort.ids[track.subject[track.varies]])
-            raise InputError(f"{name} varies within {who}, but a curve's parameters are fixed for each subject.")
+            raise InputError(
+                f"{name} varies within {who}, but a curve's parameters are fixed for each subject."
+            )
         for factor in marker.factors:
             memory[f"shape {factor}"] = learn_shape(factor, visits.frame, memory)
             if "levels" in memory[f"shape {factor}"] and not {model.time, *changing} & set(names_in(factor)):
@@ -120,7 +124,16 @@ def freeze_designs(model: JointModel, cohort: Cohort) -> FrozenModel:
         memory = {}
         frame = cohort.event_covariates.at(rows.subject, rows.start, names_in(*cause.covariates))
         for factor in cause.covariates:
-            memory[f"shape {factor}"] = learn_shape(factor, frame.assign(model.time, rows.stop), memory)
+            memory[f"shape {factor}"] = learn_shape(
+                factor,
+                frame.assign(
+                    model.time,
+                    rows.stop
+                    if np.isfinite(rows.stop).all()
+                    else np.resize(cohort.markers[0].time, len(frame)),
+                ),
+                memory,
+            )
         if np.prod([len(memory[f"shape {by}"]["levels"]) for by in cause.strata]) > MOST_STRATA:
             raise InputError(f"There are more than {MOST_STRATA} strata, which is the limit.")
         state["causes"][cause.name] = {"design": memory}
@@ -140,18 +153,6 @@ def freeze(model: JointModel, cohort: Cohort) -> FrozenModel:
         baseline = hazard.baseline.placed(outcomes)
         state = frozen.state["causes"][hazard.cause.name]
         state["baseline"] = {"kind": baseline.kind, **asdict(baseline)}
-        state["kinks"] = _common_kinks(hazard, cohort, outcomes.end).tolist()
     frozen.state["follow_up"] = float(cohort.follow_up.exit.max())
-    frozen.state["ranges"] = [
-        {"time": float(np.abs(visits.time).max()), "response": np.quantile(visits.measurements.response, [0, 1]).tolist()}
-        for visits in cohort.markers
-    ]
+    frozen.state["ranges"] = [np.quantile(v.measurements.response, [0, 1]).tolist() for v in cohort.markers]
     return replace(frozen)
-
-
-def _common_kinks(hazard: Hazard, cohort: Cohort, end: float) -> Array:
-    """The times at which most of some evenly spread subjects have a kink."""
-    some = cohort.take(np.linspace(0, len(cohort) - 1, 9).astype(int))
-    pieces = hazard.smooth_pieces(some, Intervals.between(np.tile([0, end], (len(some), 1))))
-    times, subjects = np.unique(pieces.start[pieces.start > 0].round(12), return_counts=True)
-    return times[subjects > len(some) / 2]

@@ -9,6 +9,7 @@ import numpy as np
 from jmstan.arrays import Array, Parameters, rows_of
 from jmstan.cohort.cohort import Cohort, Measurements
 from jmstan.families import Family
+from jmstan.families.continuous import Normal
 from jmstan.maths.effects import EffectsLaw
 from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.hazard import HazardAt
@@ -23,7 +24,13 @@ class MarkerTerm:
     signal: Signal
 
     def log_likelihood(self, parameters: Parameters, effects: Array) -> Array:
-        return self.family.log_likelihood(self.data, self.signal.evaluate(parameters, effects), parameters, len(effects))
+        return self.family.log_likelihood(
+            self.data, self.signal.evaluate(parameters, effects), parameters, len(effects)
+        )
+
+    def outlier_scores(self, parameters: Parameters, effects: Array) -> Array:
+        assert isinstance(self.family, Normal)
+        return self.family.outlier_scores(self.data, self.signal.evaluate(parameters, effects), parameters)
 
     def of(self, chosen: Array) -> MarkerTerm:
         rows, subject = rows_of(self.data.subject, chosen)
@@ -41,7 +48,9 @@ class Likelihood:
     @classmethod
     def of_markers(cls, frozen: FrozenModel, cohort: Cohort) -> Likelihood:
         markers = tuple(
-            MarkerTerm(trajectory.family, visits.measurements, trajectory.at_visits(visits, cohort.marker_covariates))
+            MarkerTerm(
+                trajectory.family, visits.measurements, trajectory.at_visits(visits, cohort.marker_covariates)
+            )
             for trajectory, visits in zip(frozen.trajectories, cohort.markers, strict=True)
         )
         return cls(len(cohort), frozen.effects, markers)
@@ -56,19 +65,25 @@ class Likelihood:
         return replace(cls.of_markers(frozen, cohort), exposures=exposures)
 
     @classmethod
-    def of_outcomes(cls, frozen: FrozenModel, cohort: Cohort, nodes: int, parameters: Parameters) -> Likelihood:
+    def of_outcomes(
+        cls, frozen: FrozenModel, cohort: Cohort, nodes: int, parameters: Parameters
+    ) -> Likelihood:
         """The markers, the follow-up and the events: what a fit uses."""
         outcomes = [(hazard, hazard.outcomes(cohort)) for hazard in frozen.hazards]
         return replace(
             cls.of_markers(frozen, cohort),
-            exposures=tuple(hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes),
+            exposures=tuple(
+                hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes
+            ),
             events=tuple(hazard.at(cohort, seen.events, nodes) for hazard, seen in outcomes),
         )
 
     @property
     def rows(self) -> Array:
         """By subject: how many visits and nodes an evaluation takes."""
-        owners = [term.data.subject for term in self.markers] + [part.points.subject for part in self.exposures]
+        owners = [term.data.subject for term in self.markers] + [
+            part.points.subject for part in self.exposures
+        ]
         return np.bincount(np.concatenate(owners), minlength=self.size)
 
     def log_joint(self, parameters: Parameters, effects: Array) -> Array:

@@ -86,15 +86,19 @@ def unit_rule(count: int, power: float = 0.0) -> tuple[Array, Array]:
 def gauss_nodes(intervals: Intervals, stratum: Array, count: int, shape: Array | None = None) -> Nodes:
     """Nodes for a smooth integrand, or with `shape` for one that holds the factor t^(shape - 1).
 
-    Plain Gauss-Legendre misses that factor near zero. In y = t^(shape / 2) it is simply y.
+    Plain Gauss-Legendre misses that factor near zero. In y = t^(shape / 3) it is simply y^2, which also
+    damps the error when the shape is only roughly known.
     """
     start, stop = intervals.start[:, None], intervals.stop[:, None]
     fraction, weight = unit_rule(count)
     if shape is None:
         time, weight = start + (stop - start) * fraction, (stop - start) * weight
     else:
-        from_zero, power = unit_rule(count, 1.0), 2 / shape[:, None]
-        fraction, weight = np.where(start == 0, from_zero[0], fraction), np.where(start == 0, from_zero[1], weight)
+        from_zero, power = unit_rule(count, 2.0), 3 / shape[:, None]
+        fraction, weight = (
+            np.where(start == 0, from_zero[0], fraction),
+            np.where(start == 0, from_zero[1], weight),
+        )
         low = (start / stop) ** (1 / power)
         y = low + (1 - low) * fraction
         time = stop * y**power

@@ -36,7 +36,10 @@ class Cause:
 
     @property
     def covariates(self) -> tuple[Node, ...]:
-        return (*(factor for factor in factors_of(self.terms) if factor not in self.associations), *self.strata)
+        return (
+            *(factor for factor in factors_of(self.terms) if factor not in self.associations),
+            *self.strata,
+        )
 
     @property
     def outcome(self) -> tuple[Node, ...]:
@@ -54,7 +57,9 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     found = {factor: _association(factor, markers) for factor in factors_of(terms)}
     associations = {factor: association for factor, association in found.items() if association}
     if any(sum(factor in associations for factor in term) > 1 for term in terms):
-        raise InputError(f"In {formula!r}, a term may hold one association; products of two are not supported.")
+        raise InputError(
+            f"In {formula!r}, a term may hold one association; products of two are not supported."
+        )
     by = tuple(Call("factor", (part,)) for stratum in strata for part in stratum.children)  # type: ignore[union-attr]
     cause = Cause(name, *_outcome(left), terms, by, associations)
     reserved = {marker.name: f"value({marker.name})" for marker in markers}
@@ -85,7 +90,9 @@ def _outcome(left: Node) -> tuple[Node | None, Node, Node]:
             for part in parts:
                 check(part)
             return parts[0] if len(parts) == 3 else None, parts[-2], parts[-1]
-    raise InputError(f"The event's left side must be Surv(exit, status) or Surv(entry, exit, status), not {left}.")
+    raise InputError(
+        f"The event's left side must be Surv(exit, status) or Surv(entry, exit, status), not {left}."
+    )
 
 
 def _association(factor: Node, markers: tuple[Marker, ...]) -> Association | None:

@@ -67,7 +67,11 @@ def parse_prior(text: str) -> Prior:
     if not isinstance(node, Call) or node.function not in ARGUMENTS:
         raise unknown("prior", text, [f"{name}({', '.join(keys)})" for name, keys in ARGUMENTS.items()])
     keys, values = ARGUMENTS[node.function], [constant(argument) for argument in node.arguments]
-    if node.keywords or len(values) != len(keys) or not all(isinstance(v, float) and isfinite(v) for v in values):
+    if (
+        node.keywords
+        or len(values) != len(keys)
+        or not all(isinstance(v, float) and isfinite(v) for v in values)
+    ):
         raise InputError(f"Write the prior {text!r} as {node.function}({', '.join(keys)}), with numbers.")
     for key, value in zip(keys, values, strict=True):
         if key not in _ANY_SIGN and value <= 0:

@@ -50,14 +50,13 @@ array[n_causes, max_curve_terms] int curve_which;
 // The Cox model's jumps and risk sets; jmstan/baselines/cox.py explains them.
 array[n_causes] int<lower=0> n_jumps;
 array[n_causes] int<lower=0> n_entries;
-array[n_causes] int<lower=0> n_panel_nodes;
+array[n_causes] int<lower=0> n_span_nodes;
 int<lower=1> max_jumps;
 int<lower=1> max_entries;
-int<lower=1> max_panel_nodes;
-array[n_causes, max_panel_nodes, max_entries] int entry_point;
-array[n_causes] vector[max_entries] entry_sign;
+int<lower=1> max_span_nodes;
+array[n_causes, max_span_nodes, max_entries] int entry_point;
+array[n_causes, max_span_nodes, max_span_nodes] vector[max_entries] entry_polynomial; // by power, then node
 array[n_causes, max_jumps] int risk_upto;
-array[n_causes, max_jumps] int risk_skip;
-array[n_causes, max_panel_nodes] vector[max_jumps] node_share;
+array[n_causes, max_span_nodes] vector[max_jumps] jump_powers;
 array[n_causes] vector[max_jumps] jump_shape; // the prior's shape plus the number of events
 vector<lower=0>[n_causes] jump_rate;

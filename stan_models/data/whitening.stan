@@ -8,8 +8,11 @@ array[n_markers] vector[max_p] Xe;
 vector[n_markers] ee;
 int<lower=0, upper=1> all_gaussian; // the stand-ins and the effects' law are exact
 
-// From the warm-up: a linear map that takes out what the stand-in misses.
+// From the warm-up: a map that takes out what the stand-in misses; see jmstan/inference/whitening.py.
 vector[n_free] location;
 matrix[n_free, n_free] scale;
-array[q] matrix[n, n_free] shear;
+array[q] vector[n] shift;
 array[q] vector[n] stretch;
+array[q] matrix[n, n_free] shear;
+int<lower=0, upper=1> swells;
+array[q] matrix[swells ? n : 1, n_free] swell;

@@ -7,9 +7,3 @@ vector baseline_coefficients(int baseline, vector values) {
   }
   return values;
 }
-
-// The entries are sorted from the last exit to the first, so a risk set is a run of them.
-vector risk_set_sums(vector entries, array[] int upto, array[] int skip) {
-  vector[rows(entries) + 1] running = append_row(0, cumulative_sum(entries));
-  return running[upto] - running[skip];
-}

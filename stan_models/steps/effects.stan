@@ -33,7 +33,13 @@ log_change = -sum(log(determinant));
 
 for (back in 1 : q) {
   int s = q + 1 - back;
-  vector[n] z = shear[s] * u[1 : n_free] + stretch[s] .* segment(u, n_free + (s - 1) * n + 1, n);
+  vector[n] own = segment(u, n_free + (s - 1) * n + 1, n);
+  if (swells) {
+    vector[n] growth = swell[s] * u[1 : n_free];
+    own .*= exp(growth);
+    log_change += sum(growth);
+  }
+  vector[n] z = shift[s] + stretch[s] .* own + shear[s] * u[1 : n_free];
   vector[n] rest = forward[s] + z;
   for (j in (s + 1) : q) {
     rest -= L[j, s] .* b[j];

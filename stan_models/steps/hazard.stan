@@ -39,11 +39,17 @@ target += sum(log_hazard[1 : n_events[c]]);
 if (baseline[c] == 2) {
   // the gamma process's jumps integrate out, and are drawn exactly afterwards
   vector[n_jumps[c]] at_risk = rep_vector(jump_rate[c], n_jumps[c]);
-  for (j in 1 : n_panel_nodes[c]) {
-    vector[n_entries[c]] entries = entry_sign[c, 1 : n_entries[c]]
-                                   .* exp(log_hazard[entry_point[c, j, 1 : n_entries[c]]]);
-    at_risk += node_share[c, j, 1 : n_jumps[c]]
-               .* risk_set_sums(entries, risk_upto[c, 1 : n_jumps[c]], risk_skip[c, 1 : n_jumps[c]]);
+  array[n_span_nodes[c]] vector[n_entries[c]] hazard;
+  for (j in 1 : n_span_nodes[c]) {
+    hazard[j] = exp(log_hazard[entry_point[c, j, 1 : n_entries[c]]]);
+  }
+  for (power in 1 : n_span_nodes[c]) {
+    vector[n_entries[c]] entries = entry_polynomial[c, power, 1, 1 : n_entries[c]] .* hazard[1];
+    for (j in 2 : n_span_nodes[c]) {
+      entries += entry_polynomial[c, power, j, 1 : n_entries[c]] .* hazard[j];
+    }
+    vector[n_entries[c]] running = cumulative_sum(entries);
+    at_risk += jump_powers[c, power, 1 : n_jumps[c]] .* running[risk_upto[c, 1 : n_jumps[c]]];
   }
   target += -dot_product(jump_shape[c, 1 : n_jumps[c]], log(at_risk));
 } else {

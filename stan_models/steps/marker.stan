@@ -3,12 +3,12 @@ real spread = spread_at[k] ? theta[spread_at[k]] : 1;
 real df = df_at[k] ? theta[df_at[k]] : 1;
 
 if (uses_sums[k]) {
-  // |e - X shift - Z b|^2, so that the number of visits costs nothing
-  vector[max_p] shift = theta[alpha_at[k]] - pilot_alpha[k];
-  real squares = ee[k] + dot_product(shift, XX[k] * shift - 2 * Xe[k]);
+  // |e - X move - Z b|^2, so that the number of visits costs nothing
+  vector[max_p] move = theta[alpha_at[k]] - pilot_alpha[k];
+  real squares = ee[k] + dot_product(move, XX[k] * move - 2 * Xe[k]);
   if (!all_gaussian) {
     for (r in first_effect[k] : last_effect[k]) {
-      vector[n] slope = 0.5 * precision_sums[r, r, : , 1] .* b[r] - pull_sums[r] * append_row(1, -shift);
+      vector[n] slope = 0.5 * precision_sums[r, r, : , 1] .* b[r] - pull_sums[r] * append_row(1, -move);
       for (s in first_effect[k] : (r - 1)) {
         slope += precision_sums[r, s, : , 1] .* b[s];
       }

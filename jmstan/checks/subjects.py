@@ -1,0 +1,83 @@
+"""The training subjects' effects and outlier scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jmstan.arrays import Array, Parameters, select_draws
+from jmstan.errors import InputError
+from jmstan.families.continuous import Normal
+from jmstan.formula.frame import sort_ids
+from jmstan.maths.likelihood import Likelihood
+
+if TYPE_CHECKING:
+    from jmstan.fit import Fit
+
+CELLS = 2_000_000
+
+
+def draw_chunks(fit: Fit, rows: int) -> Iterator[tuple[Parameters, Array]]:
+    """The draws that have effects, few enough at a time for arrays with so many rows."""
+    parameters, effects = fit.draws.with_effects()
+    step = max(1, CELLS // max(rows, effects[..., 0].size))
+    for first in range(0, effects.shape[3], step):
+        yield (
+            select_draws(parameters, slice(first, first + step)),
+            effects[..., first : first + step].astype(float),
+        )
+
+
+def posterior_mean(fit: Fit, rows: int, quantity: Callable[[Parameters, Array], Array]) -> Array:
+    """Of a quantity whose last two axes are particles (one) and draws."""
+    total, draws = np.zeros(()), 0
+    for parameters, effects in draw_chunks(fit, rows):
+        total, draws = total + quantity(parameters, effects).sum(axis=(-2, -1)), draws + effects.shape[3]
+    return total / draws
+
+
+def by_id(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows in order of id, and otherwise as they were."""
+    rank = sort_ids(pd.Index(table["id"].unique())).get_indexer(table["id"])
+    return table.iloc[np.argsort(rank, kind="stable")].reset_index(drop=True)
+
+
+def visit_rows(fit: Fit, number: int) -> pd.DataFrame:
+    cohort = fit.training()
+    visits, name = cohort.markers[number], fit.model.marker_list[number].name
+    data = visits.measurements
+    return pd.DataFrame(
+        {"id": cohort.ids[data.subject], "marker": name, "time": visits.time, "value": data.response}
+    )
+
+
+def effects_table(fit: Fit) -> pd.DataFrame:
+    ids, names = fit.training().ids, fit.frozen.effects.names
+    effects = fit.draws.with_effects()[1].reshape(len(ids) * len(names), -1)
+    table = pd.DataFrame({"id": ids.repeat(len(names)), "effect": np.tile(names, len(ids))})
+    table["mean"], table["sd"] = effects.mean(axis=1, dtype=float), effects.std(axis=1, dtype=float)
+    table[["q2.5", "q97.5"]] = np.quantile(effects, [0.025, 0.975], axis=1).T.astype(float)
+    return by_id(table)
+
+
+def subject_outliers(fit: Fit) -> pd.DataFrame:
+    ids, law = fit.training().ids, fit.frozen.effects
+    score = posterior_mean(fit, len(ids), law.outlier_scores)
+    distance = np.sqrt(
+        posterior_mean(fit, len(ids), lambda parameters, effects: law.distance(parameters, effects)[0])
+    )
+    return by_id(pd.DataFrame({"id": ids, "score": score, "distance": distance}))
+
+
+def visit_outliers(fit: Fit) -> pd.DataFrame:
+    tables = []
+    for number, marker in enumerate(Likelihood.of_markers(fit.frozen, fit.training()).markers):
+        if isinstance(marker.family, Normal):
+            score = posterior_mean(fit, len(marker.data.subject), marker.outlier_scores)
+            tables.append(visit_rows(fit, number).assign(score=score))
+    if not tables:
+        raise InputError("Outlier scores of visits need a marker with Gaussian or t errors.")
+    return by_id(pd.concat(tables))

@@ -1,0 +1,211 @@
+"""Fit: a fitted model, and everything that can be asked of it. The work is done in the modules that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jmstan.cohort.cohort import Cohort
+from jmstan.cohort.tables import Visits
+from jmstan.errors import InputError, check_count, check_names, lists_arguments
+from jmstan.inference.diagnostics import Diagnostics, mixing_table
+from jmstan.inference.draws import Draws
+from jmstan.maths.frozen import FrozenModel
+from jmstan.model import JointModel
+from jmstan.prediction.cases import Landmarks, read_cases, read_times
+from jmstan.prediction.forecast import forecast_marker
+from jmstan.prediction.risk import predict_risk
+from jmstan.storage import PathLike
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Times = float | Iterable[float]
+PREDICTION_DRAWS = 128
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit:
+    """Made by `JointModel.fit` or `jmstan.load`.
+
+    diagnostics: the checks' worst values, what failed and what was mended.
+    counts: the cohort's size, and everything that was skipped, dropped or filled.
+    notes: what a reader of the estimates should know, such as a level without events.
+    """
+
+    frozen: FrozenModel
+    draws: Draws
+    names: tuple[str, ...]
+    diagnostics: Diagnostics
+    counts: Mapping[str, int]
+    notes: tuple[str, ...]
+    prior_texts: Mapping[str, str]
+    settings: Mapping[str, Any]
+    versions: Mapping[str, str]
+    cohort: Cohort | None = None
+    tables: tuple[Visits, pd.DataFrame | None] | None = (
+        None  # the columns that were read, for saving on request
+    )
+
+    @property
+    def model(self) -> JointModel:
+        return self.frozen.model
+
+    @property
+    def converged(self) -> bool:
+        return not self.diagnostics.problems
+
+    @property
+    def priors(self) -> pd.Series:
+        """Each parameter's prior, as used."""
+        return pd.Series(self.prior_texts, name="prior")
+
+    def summary(self) -> pd.DataFrame:
+        """Each population parameter on the user's scale."""
+        return self._summary.copy()
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws in ArviZ's schema."""
+        from jmstan.saving import draws_tree
+
+        return draws_tree(self)
+
+    def effects(self) -> pd.DataFrame:
+        """Each training subject's effects: id, effect, mean, sd, q2.5, q97.5."""
+        from jmstan.checks.subjects import effects_table
+
+        return effects_table(self)
+
+    def subject_outliers(self) -> pd.DataFrame:
+        """Each training subject's expected mixing weight (`score`), and the length of its standardised effects."""
+        from jmstan.checks.subjects import subject_outliers
+
+        return subject_outliers(self)
+
+    def visit_outliers(self) -> pd.DataFrame:
+        """Each training visit's expected mixing weight (`score`), for markers with Gaussian or t errors."""
+        from jmstan.checks.subjects import visit_outliers
+
+        return visit_outliers(self)
+
+    @lists_arguments
+    def predict(
+        self,
+        visits: Visits,
+        subjects: pd.DataFrame | None = None,
+        *,
+        landmark: Landmarks,
+        horizon: Times,
+        seed: int | None = None,
+        draws: int = PREDICTION_DRAWS,
+        check_units: bool = True,
+    ) -> pd.DataFrame:
+        """The risk of the event within `horizon` after `landmark`, for subjects event-free at the landmark.
+
+        landmark: a time, a list of times, or one for each subject (a Series or dict by id, or a column's name).
+        seed: by default the fit's.
+        draws: how many posterior draws to use. A hard subject gets up to four times as many.
+
+        Columns: id, landmark, horizon, (cause,) risk, median, lower, upper (95%), mcse, and flag, which is
+        empty unless there is a reason for caution.
+        """
+        cases = read_cases(self, visits, subjects, landmark, check_units)
+        return predict_risk(
+            self, cases, read_times("horizon", horizon, positive=True), *self.effort(draws, seed)
+        )[0]
+
+    @lists_arguments
+    def risk_draws(
+        self,
+        visits: Visits,
+        subjects: pd.DataFrame | None = None,
+        *,
+        landmark: Landmarks,
+        horizon: Times,
+        seed: int | None = None,
+        draws: int = PREDICTION_DRAWS,
+        check_units: bool = True,
+    ) -> pd.DataFrame:
+        """The rows of `predict`, as an index, with one column of risks for each posterior draw."""
+        cases, horizons = (
+            read_cases(self, visits, subjects, landmark, check_units),
+            read_times("horizon", horizon, positive=True),
+        )
+        table, risks = predict_risk(self, cases, horizons, *self.effort(draws, seed), keep_draws=True)
+        index = pd.MultiIndex.from_frame(table[list(table.columns[: table.columns.get_loc("risk")])])
+        return pd.DataFrame(risks, index, pd.RangeIndex(draws, name="draw"))
+
+    @lists_arguments
+    def forecast(
+        self,
+        visits: Visits,
+        subjects: pd.DataFrame | None = None,
+        *,
+        landmark: Landmarks,
+        times: Times,
+        marker: str | None = None,
+        seed: int | None = None,
+        draws: int = PREDICTION_DRAWS,
+        check_units: bool = True,
+    ) -> pd.DataFrame:
+        """A marker's trajectory at `times`, given the history and survival up to the landmark; by default every marker's.
+
+        mean, median, lower and upper describe the trajectory on the modelled (link) scale. predicted_lower and
+        predicted_upper hold 95% of new measurements.
+        """
+        names = [each.name for each in self.model.marker_list]
+        check_names("marker", [marker or names[0]], names)
+        cases, at = read_cases(self, visits, subjects, landmark, check_units), read_times("times", times)
+        numbers = range(len(names)) if marker is None else [names.index(marker)]
+        return pd.concat(
+            [forecast_marker(self, cases, k, at, *self.effort(draws, seed)) for k in numbers],
+            ignore_index=True,
+        )
+
+    @lists_arguments
+    def save(self, path: PathLike, *, patient_data: bool = False) -> None:
+        """Write one NetCDF file, atomically. It holds no ids or rows unless `patient_data` is set."""
+        from jmstan.saving import save
+
+        save(self, path, patient_data)
+
+    def __repr__(self) -> str:
+        method = "prior only" if self.settings["prior_only"] else self.settings["method"]
+        counts = ", ".join(f"{name} {count:,}" for name, count in self.counts.items())
+        table = self._summary.to_string(float_format="{:.4g}".format, formatters={"r_hat": "{:.3f}".format})
+        notes = [f"Note: {note}." for note in self.notes]
+        return "\n".join(
+            [str(self.model), f"Fitted by {method} to {counts}", "", table, "", str(self.diagnostics), *notes]
+        )
+
+    def effort(self, draws: int, seed: int | None) -> tuple[int, int]:
+        check_count("draws", draws, 16, 10_000)
+        check_count("seed", seed or 0, 0, 2**63 - 1)
+        return int(draws), int(self.settings["seed"] if seed is None else seed)
+
+    def training(self) -> Cohort:
+        if self.cohort is None:
+            raise InputError(
+                "This needs the training data, which the file did not hold. Save with patient_data=True."
+            )
+        if self.draws.effects is None:
+            raise InputError("This needs the subjects' effects, which a prior-only fit does not have.")
+        return self.cohort
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        draws = {name: self.draws.parameters[name] for name in self.names}
+        values = np.array([chains.ravel() for chains in draws.values()])
+        table = pd.DataFrame(
+            {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}, index=list(draws)
+        )
+        table[["q2.5", "q50", "q97.5"]] = np.quantile(values, [0.025, 0.5, 0.975], axis=1).T
+        table = table.join(mixing_table(draws))
+        table.attrs["converged"] = self.converged
+        return table

@@ -1,0 +1,107 @@
+"""Sample in blocks, check the draws, and mend what can be mended within a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from jmstan.arrays import Parameters
+from jmstan.inference.diagnostics import E_BFMI, QUADRATURE, Diagnostics, check_draws, mixing_table
+from jmstan.inference.draws import Draws
+from jmstan.inference.integration import Integrals, enough_nodes
+from jmstan.inference.options import MOST_NODES
+from jmstan.inference.warmup import FULL_DEPTH, Sampler, Tuning
+
+# The budget: acceptance rates to fall back on, and how many times the asked draws.
+CAREFUL_ACCEPTS = (0.95, 0.99)
+MOST_DRAWS_FACTOR = 8
+SLOW_MIXING = 0.1
+BLOCK_CELLS = 15_000_000
+BLOCK_DRAWS = 250
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a run stands between two blocks."""
+
+    tuning: Tuning
+    target_accept: float
+    factor: int = 1  # of the asked draws
+    draws: Draws = field(default_factory=Draws)
+    mends: tuple[str, ...] = ()
+
+
+def warm_up(sampler: Sampler, known: Parameters) -> Progress:
+    accept = sampler.options.target_accept
+    sampler.bar.set_description("warm-up")
+    return Progress(sampler.tune(sampler.start(known), accept, careful=accept >= CAREFUL_ACCEPTS[0]), accept)
+
+
+def sample(
+    sampler: Sampler, progress: Progress, record: Callable[[Progress], None]
+) -> tuple[Draws, Diagnostics]:
+    """`record` is called after every block."""
+    while True:
+        integrals = Integrals(sampler.posterior, progress.tuning.nodes, progress.tuning.guide)
+        progress = _extend(sampler, progress, integrals, record)
+        draws = progress.draws
+        mixing = mixing_table({name: draws.parameters[name] for name in sampler.posterior.reported})
+        found = check_draws(mixing, draws.statistics, integrals.error(*draws.with_effects()), integrals.nodes)
+        mended = _mend(sampler, progress, found) if found.problems and sampler.options.mend else None
+        if mended is None:
+            return draws, replace(found, mends=progress.mends)
+        progress = mended
+
+
+def _extend(
+    sampler: Sampler, progress: Progress, integrals: Integrals, record: Callable[[Progress], None]
+) -> Progress:
+    options, wanted = sampler.options, sampler.options.draws * progress.factor
+    block = int(np.clip(BLOCK_CELLS // progress.tuning.positions.size, 5, BLOCK_DRAWS))
+    sampler.bar.total = sampler.bar.n + wanted - len(progress.draws)
+    sampler.bar.set_description("mending" if progress.mends else "sampling")
+    with sampler.bound(progress.tuning) as target:
+        while len(progress.draws) < wanted:
+            run, tuning = sampler.run(target, progress.tuning, min(block, wanted - len(progress.draws)))
+            parameters, effects = sampler.posterior.draws_of(run)
+            parameters |= integrals.jumps(parameters, effects, sampler.rng)
+            shape = run.theta.shape[:2]
+            by_chain = {
+                name: values.reshape(*shape, *values.shape[1:]) for name, values in parameters.items()
+            }
+            new = Draws(by_chain, run.statistics, run.effects.reshape(*shape, *effects.shape[:2]))
+            progress = replace(progress, tuning=tuning, draws=progress.draws.extended(new))
+            diverged = run.statistics["diverging"].any()
+            del run, effects, new
+            record(progress)
+            if diverged and options.mend and progress.target_accept < CAREFUL_ACCEPTS[-1]:
+                break
+    return progress
+
+
+def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress | None:
+    tuning, draws = progress.tuning, progress.draws
+    assert found.e_bfmi is not None and found.quadrature_error is not None and found.ess_bulk is not None
+
+    def restart(mend: str, tuning: Tuning, accept: float) -> Progress:
+        return Progress(tuning, accept, progress.factor, Draws(), (*progress.mends, mend))
+
+    accept = next((rate for rate in CAREFUL_ACCEPTS if rate > progress.target_accept), None)
+    if accept and (found.divergences or found.e_bfmi < E_BFMI):
+        return restart(
+            f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept
+        )
+    if found.quadrature_error > QUADRATURE and tuning.nodes < MOST_NODES:
+        nodes = enough_nodes(sampler.posterior, tuning.guide, *draws.with_effects(), least=tuning.nodes + 1)
+        return restart(f"{nodes} nodes", replace(tuning, nodes=nodes), progress.target_accept)
+    if found.divergences or found.quadrature_error > QUADRATURE or progress.factor >= MOST_DRAWS_FACTOR:
+        return None
+    if tuning.max_depth < FULL_DEPTH and found.ess_bulk < SLOW_MIXING * draws.statistics["lp"].size:
+        tuned = sampler.tune(tuning, progress.target_accept, careful=True)
+        return restart("full-length trajectories", tuned, progress.target_accept)
+    factor = 2 * progress.factor
+    return replace(
+        progress, factor=factor, mends=(*progress.mends, f"{factor * sampler.options.draws} draws per chain")
+    )

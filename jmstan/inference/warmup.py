@@ -1,0 +1,161 @@
+"""Warm-up: learn the whitening, the number of nodes, the trajectory length and the step size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from jmstan.arrays import Array, Parameters, average_draws
+from jmstan.engines.base import Engine, Nuts, Run, Target
+from jmstan.inference.integration import enough_nodes
+from jmstan.inference.options import FitOptions
+from jmstan.inference.posterior import Posterior
+from jmstan.inference.whitening import Whitening, at_the_mode, refine
+from jmstan.running import available_cores
+
+DISPERSION = 2.0
+MOST_ROUNDS = 8
+SETTLED = 3.0
+FULL_DEPTH = 10
+# How far the effects must travel in one draw, in posterior SDs, by how tangled they are with the parameters.
+TRAVEL = ((1.3, 0.9), (2.2, 1.5))
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """All that is needed to carry on sampling."""
+
+    whitening: Whitening
+    positions: Array
+    step_size: float
+    max_depth: int
+    nodes: int
+    guide: Parameters  # rough values, which place the nodes
+    haste: float = 1.0
+
+
+@dataclass(frozen=True)
+class Sampler:
+    posterior: Posterior
+    engine: Engine
+    options: FitOptions
+    rng: np.random.Generator
+    bar: tqdm
+
+    @contextmanager
+    def bound(self, tuning: Tuning) -> Iterator[Target]:
+        with self.engine(self.posterior.stan_data(tuning.whitening, tuning.nodes, tuning.guide)) as target:
+            yield target
+
+    def run(self, target: Target, tuning: Tuning, draws: int, **adaptation: Any) -> tuple[Run, Tuning]:
+        cores = min(self.options.cores or available_cores(), self.options.chains)
+        seed = int(self.rng.integers(2**31))
+        settings = Nuts(draws, tuning.step_size, seed, max_depth=tuning.max_depth, cores=cores, **adaptation)
+        run = target.sample(tuning.positions, settings)
+        self.bar.update(draws + settings.warmup)
+        step_size = float(np.median(run.statistics["step_size"])) if settings.warmup else tuning.step_size
+        return run, replace(tuning, positions=run.position[:, -1].copy(), step_size=step_size)
+
+    def start(self, known: Parameters) -> Tuning:
+        """Chains spread around the pilot's mode, more widely than the posterior. `known` is an earlier fit's."""
+        posterior, table = self.posterior, self.posterior.table
+        whitening = posterior.rough_whitening(known)
+        positions = self.rng.standard_normal((self.options.chains, whitening.dimension))
+        positions[:, : len(table.free)] *= DISPERSION
+        nodes = self.options.nodes or max(hazard.baseline.usual_nodes for hazard in posterior.frozen.hazards)
+        step_size = _ideal_step(whitening.dimension)
+        tuning = Tuning(
+            whitening,
+            positions,
+            step_size,
+            _depth(3, step_size),
+            nodes,
+            {**posterior.rough_parameters, **known},
+        )
+        with self.bound(tuning) as target:
+            held = np.array([row.role in ("df", "smoothing") for row in table.free])
+            tuning = replace(tuning, whitening=at_the_mode(target, whitening, held))
+        with self.bound(tuning) as target:
+            # Draw the starts in where the density is undefined, as a curve's can be.
+            for _ in range(20):
+                heights, gradients = target.gradients(positions)
+                if not (undefined := ~np.isfinite(heights + gradients.sum(axis=1))).any():
+                    break
+                positions[undefined] /= 2
+        return tuning
+
+    def tune(self, tuning: Tuning, target_accept: float, careful: bool = False) -> Tuning:
+        """A third of the warm-up each for two rounds of whitening and for the step size.
+
+        Rounds go on while the chains drift. `careful` gives up the shortcuts that assume a near-Gaussian posterior.
+        """
+        options, posterior = self.options, self.posterior
+        third = options.warmup // 3 * (2 if careful else 1)
+        adapt = third * 3 // 10
+        draws = max(third - adapt, -(-max(2 * third, 3 * len(posterior.table.free)) // options.chains))
+        tuning = _hasten(tuning, 1.0)
+        tuning = replace(tuning, max_depth=_depth(3, _ideal_step(tuning.whitening.dimension)) + 2 * careful)
+        for number in range(MOST_ROUNDS):
+            self.bar.total += (number > 1 or careful) * (adapt + draws)
+            with self.bound(tuning) as target:
+                run, tuning = self.run(target, tuning, draws, warmup=adapt, target_accept=target_accept)
+                swells = number > 0 and not careful and not posterior.all_gaussian
+                refined = refine(target, tuning.whitening, run.position, swells)
+            parameters, effects = posterior.draws_of(run)
+            tuning = replace(
+                tuning,
+                whitening=refined.whitening,
+                positions=refined.positions,
+                guide=average_draws(parameters),
+            )
+            del run
+            if number > 0 and refined.moved < SETTLED:
+                break
+        if options.nodes is None:
+            tuning = replace(
+                tuning, nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least=1)
+            )
+        tuning = _shorten(tuning, np.inf if careful else refined.tangle)
+        with self.bound(tuning) as target:
+            run, tuning = self.run(
+                target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept
+            )
+        # A short adaptation ends below its aim. Rejections grow with the square of the step.
+        rejected = max(1 - run.statistics["acceptance_rate"].mean(), 1e-6)
+        correction = np.clip(np.sqrt((1 - target_accept) / rejected), 0.7, 1.0 if careful else 1.2)
+        return replace(tuning, step_size=tuning.step_size * float(correction))
+
+
+def _ideal_step(dimension: int) -> float:
+    """About what a standard normal of this dimension allows."""
+    return min(1.5 * dimension**-0.25, 0.5)
+
+
+def _depth(distance: float, step_size: float) -> int:
+    return int(np.clip(np.ceil(np.log2(distance / step_size + 1)), 3, FULL_DEPTH))
+
+
+def _shorten(tuning: Tuning, tangle: float) -> Tuning:
+    """Cap the trajectories, and move the few population parameters faster than the many effects.
+
+    The effects' number sets the step size, so NUTS alone would walk them all the way to a U-turn for each
+    draw. Where the parameters hardly depend on the effects, that is not needed. The kernel stays exact.
+    """
+    travel = next((distance for limit, distance in TRAVEL if tangle < limit), None)
+    if travel is None:
+        return replace(tuning, max_depth=FULL_DEPTH)
+    depth = _depth(travel, tuning.step_size)
+    stable = 0.85 * 1.5 * len(tuning.whitening.location) ** -0.25
+    haste = max(1.0, min(4.3 / (2**depth - 1), stable) / tuning.step_size)
+    return replace(_hasten(tuning, haste), max_depth=depth)
+
+
+def _hasten(tuning: Tuning, haste: float) -> Tuning:
+    factor, positions = haste / tuning.haste, tuning.positions.copy()
+    positions[:, : len(tuning.whitening.location)] /= factor
+    return replace(tuning, whitening=tuning.whitening.hastened(factor), positions=positions, haste=haste)

@@ -1,0 +1,131 @@
+"""Cases: the pairs of a subject and a landmark that a prediction is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jmstan import limits
+from jmstan.arrays import Array, sum_by
+from jmstan.cohort.cohort import Cohort
+from jmstan.cohort.reading import read_histories
+from jmstan.cohort.tables import Visits
+from jmstan.errors import InputError, check_names
+from jmstan.formula.frame import name_subjects
+
+if TYPE_CHECKING:
+    from jmstan.fit import Fit
+
+# One time, several times for everyone, or one for each subject: by id, or as a column's name.
+Landmarks = float | Iterable[float] | Mapping[Any, float] | pd.Series | str
+BATCH_CASES = 2000
+BATCH_VISITS = 40_000
+
+
+@dataclass(frozen=True)
+class Cases:
+    cohort: Cohort
+    subject: Array
+    landmark: Array
+
+    def __len__(self) -> int:
+        return len(self.subject)
+
+    @property
+    def ids(self) -> pd.Index:
+        return self.cohort.ids[self.subject]
+
+    @property
+    def entered(self) -> Array:
+        return self.cohort.follow_up.entry[self.subject] <= self.landmark
+
+    def batches(self) -> Iterator[tuple[Array, Cohort]]:
+        """The cases at risk, a bounded number at a time, each as a subject with only what its landmark knows."""
+        visits = sum(
+            np.bincount(m.measurements.subject, minlength=len(self.cohort)) for m in self.cohort.markers
+        )
+        at_risk = np.flatnonzero(self.entered)
+        load = np.cumsum(1 / BATCH_CASES + np.asarray(visits)[self.subject[at_risk]] / BATCH_VISITS) // 1
+        for rows in np.split(at_risk, np.flatnonzero(np.diff(load)) + 1) if len(at_risk) else ():
+            yield rows, self.cohort.take(self.subject[rows], self.landmark[rows])
+
+
+def read_cases(
+    fit: Fit, visits: Visits, subjects: pd.DataFrame | None, landmark: Landmarks, check_units: bool
+) -> Cases:
+    model = fit.model
+    if isinstance(landmark, str):
+        table = visits if subjects is None else subjects
+        check_names("landmark column", [landmark], getattr(table, "columns", ()))
+        pairs = table.reset_index(drop=model.id in table)[[model.id, landmark]].dropna().drop_duplicates()  # type: ignore[union-attr]
+        landmark = pairs.set_index(model.id)[landmark]
+    by_id = pd.Series(landmark) if isinstance(landmark, Mapping | pd.Series) else None
+    times = read_times("landmark", landmark if by_id is None else by_id.to_numpy(), distinct=by_id is None)
+    follow_up = fit.frozen.state["follow_up"] if check_units else np.inf
+    cohort = read_histories(model, visits, subjects, fit.frozen.changing, times.max(), follow_up)
+    everyone = np.arange(len(cohort))
+    if by_id is None:
+        check_size(len(cohort) * len(times))
+        return Cases(cohort, np.repeat(everyone, len(times)), np.tile(times, len(cohort)))
+    if by_id.index.has_duplicates:
+        raise InputError(
+            f"There is more than one landmark for {name_subjects(by_id.index[by_id.index.duplicated()])}."
+        )
+    place = by_id.index.get_indexer(cohort.ids)
+    if (place < 0).any():
+        raise InputError(
+            f"There is no landmark for {name_subjects(cohort.ids[place < 0])}. A Series or dict gives one for each "
+            "subject, indexed by id; a list gives the same ones for everyone."
+        )
+    return Cases(cohort, everyone, times[place])
+
+
+def read_times(name: str, given: Any, distinct: bool = True, positive: bool = False) -> Array:
+    try:
+        times = np.array(list(given) if isinstance(given, range | set) else given, float, ndmin=1)
+    except (TypeError, ValueError):
+        times = np.array([np.nan])
+    if (
+        times.ndim > 1
+        or not len(times)
+        or not np.isfinite(times).all()
+        or (times <= 0 if positive else times < 0).any()
+    ):
+        shown = given if np.size(times) <= 10 else "..."
+        raise InputError(
+            f"{name} must be one or more {'positive' if positive else 'non-negative'} times, not {shown!r}."
+        )
+    return np.unique(times) if distinct else times
+
+
+def check_size(rows: int) -> None:
+    if rows > limits.PREDICTIONS:
+        raise InputError(f"That is {rows:,} predictions; the limit for one call is {limits.PREDICTIONS:,}.")
+
+
+def outside_training_range(fit: Fit, cohort: Cohort) -> Array:
+    """By subject: every value of some marker lies beyond those of the training data, as in another unit."""
+    outside = np.zeros(len(cohort), bool)
+    for visits, (low, high) in zip(cohort.markers, fit.frozen.state["ranges"], strict=True):
+        data = visits.measurements
+        beyond = (data.response < low) | (data.response > high)
+        outside |= (sum_by(data.subject, beyond, len(cohort)) > 0) & (
+            sum_by(data.subject, ~beyond, len(cohort)) == 0
+        )
+    return outside
+
+
+def flags(fit: Fit, reasons: Mapping[str, Array]) -> Array:
+    """The reasons for caution that hold for each row, as one text; empty for none."""
+    masks = np.broadcast_arrays(*reasons.values())
+    codes = sum(mask.ravel().astype(int) << bit for bit, mask in enumerate(masks))
+    always = ["the fit did not converge"] * (not fit.converged) + ["prior only"] * fit.settings["prior_only"]
+    texts = [
+        "; ".join(always + [r for bit, r in enumerate(reasons) if code >> bit & 1])
+        for code in range(2 ** len(reasons))
+    ]
+    return np.array(texts, object)[codes]

@@ -1,0 +1,109 @@
+"""A marker's trajectory at chosen times, with credible and prediction bands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from jmstan.arrays import Array, Parameters, average_draws, rows_of
+from jmstan.cohort.cohort import Cohort, Measurements
+from jmstan.maths.likelihood import Likelihood, MarkerTerm
+from jmstan.maths.signals import Signal
+from jmstan.prediction.cases import Cases, check_size, flags, outside_training_range
+from jmstan.prediction.resampling import Particles, Resampler
+from jmstan.prediction.risk import LEVELS, subject_stream
+
+if TYPE_CHECKING:
+    from jmstan.fit import Fit
+
+_COLUMNS = ["mean", "median", "lower", "upper", "predicted_lower", "predicted_upper", "mcse"]
+
+
+@dataclass(frozen=True)
+class Course:
+    """One marker's trajectory at the same number of times for each subject."""
+
+    signal: Signal
+    size: int
+    times: int
+
+    @property
+    def rows(self) -> Array:
+        return np.full(self.size, self.times)
+
+    def of(self, chosen: Array) -> Course:
+        return Course(self.signal.take(*rows_of(self.signal.subject, chosen)), len(chosen), self.times)
+
+    def evaluate(self, parameters: Parameters, effects: Array) -> Array:
+        values = self.signal.evaluate(parameters, effects)
+        return values.reshape(self.size, self.times, *values.shape[1:])
+
+
+def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, draws: int, seed: int) -> pd.DataFrame:
+    check_size(len(cases) * len(times))
+    frozen, trajectory = fit.frozen, fit.frozen.trajectories[number]
+    summaries = np.full((len(cases), len(times), len(_COLUMNS)), np.nan)
+    poor, outside = np.zeros((2, len(cases), 1), bool)
+    resampler = Resampler.of(fit.draws.flat, draws, seed)
+    guide = average_draws(resampler.parameters)
+    trials = trajectory.marker.trials if isinstance(trajectory.marker.trials, int) else 1
+    future = Measurements(
+        *np.zeros((2, len(times)), int), np.full(len(times), float(trials)), np.zeros(len(times), int)
+    )
+
+    with threadpool_limits(1):
+        for rows, cohort in cases.batches():
+
+            def pose(
+                chosen: Array, nodes: int, rows: Array = rows, cohort: Cohort = cohort
+            ) -> tuple[Likelihood, Course]:
+                some, at = cohort.take(chosen), np.tile(times, len(chosen))
+                signal = trajectory.value(
+                    some.marker_covariates, np.arange(len(some)).repeat(len(times)), at, at
+                )
+                history = Likelihood.of_survivors(frozen, some, cases.landmark[rows[chosen]], nodes, guide)
+                return history, Course(signal, len(some), len(times))
+
+            outside[rows, 0], past = (
+                outside_training_range(fit, cohort),
+                Likelihood.of_markers(frozen, cohort).markers[number],
+            )
+            for particles in resampler.run(len(rows), pose):
+                streams = [subject_stream(seed, name) for name in cohort.ids[particles.subjects]]
+                bands = particles.quantiles(LEVELS[1:], _measurements(past, future, particles, streams))
+                summaries[rows[particles.subjects]] = np.dstack(
+                    [particles.mean, particles.quantiles(LEVELS), bands, particles.mcse]
+                )
+                poor[rows[particles.subjects], 0] = particles.poor
+
+    table = pd.DataFrame({"id": cases.ids.repeat(len(times)), "landmark": cases.landmark.repeat(len(times))})
+    table["marker"], table["time"] = trajectory.marker.name, np.tile(times, len(cases))
+    table[_COLUMNS] = summaries.reshape(-1, len(_COLUMNS))
+    reasons = {
+        "the landmark is before entry": ~cases.entered[:, None],
+        "past the training follow-up": (times > frozen.state["follow_up"])
+        & (not trajectory.marker.before_followup),
+        "marker outside the training range": outside,
+        "poor resampling": poor,
+    }
+    return table.assign(flag=flags(fit, reasons))
+
+
+def _measurements(
+    past: MarkerTerm, future: Measurements, particles: Particles, streams: list[np.random.Generator]
+) -> Array:
+    drawn = []
+    for place, stream in enumerate(streams):
+        own = past.of(particles.subjects[place : place + 1])
+        with np.errstate(all="ignore"):
+            errors = own.data.response[:, None, None] - own.signal.evaluate(
+                particles.parameters, particles.effects[place, None]
+            )
+            drawn.append(
+                own.family.draw_next(stream, future, particles.values[place], particles.parameters, errors)
+            )
+    return np.array(drawn)

@@ -1,0 +1,137 @@
+"""The risk of each cause within a horizon after a landmark."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from jmstan.arrays import Array, Parameters, average_draws
+from jmstan.cohort.cohort import Cohort
+from jmstan.formula.frame import label
+from jmstan.maths.frozen import FrozenModel
+from jmstan.maths.hazard import HazardAt
+from jmstan.maths.likelihood import Likelihood
+from jmstan.maths.quadrature import Intervals
+from jmstan.prediction.cases import Cases, check_size, flags, outside_training_range
+from jmstan.prediction.resampling import Resampler
+
+if TYPE_CHECKING:
+    from jmstan.fit import Fit
+
+LEVELS = (0.5, 0.025, 0.975)
+LARGEST_ERROR = 0.006
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Each cause's hazard over consecutive slots after the landmark; every `steps`-th slot ends a horizon."""
+
+    size: int
+    exposures: tuple[HazardAt, ...]
+    slots: int
+    steps: int
+
+    @classmethod
+    def after(
+        cls,
+        frozen: FrozenModel,
+        cohort: Cohort,
+        landmark: Array,
+        horizons: Array,
+        nodes: int,
+        guide: Parameters,
+    ) -> Windows:
+        # Competing causes share each slot's failures in proportion to their hazards, which needs short slots.
+        steps = 2 * nodes if len(frozen.hazards) > 1 else 1
+        edges = np.interp(
+            np.arange(len(horizons) * steps + 1) / steps, np.arange(len(horizons) + 1), np.r_[0, horizons]
+        )
+        intervals = Intervals.between(landmark[:, None] + edges)
+        inner = nodes if steps == 1 else min(nodes // 3 + 1, 5)
+        exposures = tuple(hazard.over(cohort, intervals, inner, guide) for hazard in frozen.hazards)
+        return cls(len(cohort), exposures, len(edges) - 1, steps)
+
+    @property
+    def rows(self) -> Array:
+        return (
+            np.bincount(np.concatenate([part.points.subject for part in self.exposures]), minlength=self.size)
+            + self.slots
+        )
+
+    def of(self, chosen: Array) -> Windows:
+        return Windows(len(chosen), tuple(part.of(chosen) for part in self.exposures), self.slots, self.steps)
+
+    def evaluate(self, parameters: Parameters, effects: Array) -> Array:
+        """(subjects, horizons x causes, particles, draws): the cumulative incidences."""
+        hazards = [part.cumulative(parameters, effects, self.slots) for part in self.exposures]
+        if len(hazards) == 1:
+            return -np.expm1(-_accumulate(hazards[0]))
+        total = np.sum(hazards, axis=0)
+        survived = np.exp(-_accumulate(np.concatenate([np.zeros_like(total[:, :1]), total[:, :-1]], axis=1)))
+        failing = survived * -np.expm1(-total) / np.maximum(total, 1e-300)
+        incidences = [_accumulate(failing * hazard)[:, self.steps - 1 :: self.steps] for hazard in hazards]
+        return np.minimum(np.stack(incidences, axis=2), 1).reshape(len(effects), -1, *total.shape[2:])
+
+
+def _accumulate(slots: Array) -> Array:
+    """A cumulative sum over axis 1 in place, which is several times as fast as NumPy's on an outer axis."""
+    for slot in range(1, slots.shape[1]):
+        slots[:, slot] += slots[:, slot - 1]
+    return slots
+
+
+def predict_risk(
+    fit: Fit, cases: Cases, horizons: Array, draws: int, seed: int, keep_draws: bool = False
+) -> tuple[pd.DataFrame, Array | None]:
+    """The table of risks, and on request each row's risk for each posterior draw."""
+    frozen, causes = fit.frozen, [cause.name for cause in fit.model.causes]
+    shape = (len(cases), len(horizons) * len(causes))
+    check_size(shape[0] * shape[1] * (draws // 10 if keep_draws else 1))
+    summaries, kept = np.full((*shape, 5), np.nan), np.full((*shape, draws), np.nan) if keep_draws else None
+    poor, outside = np.zeros((2, len(cases), 1), bool)
+    resampler = Resampler.of(fit.draws.flat, draws, seed, LARGEST_ERROR)
+    guide = average_draws(resampler.parameters)
+
+    with threadpool_limits(1):
+        for rows, cohort in cases.batches():
+
+            def pose(
+                chosen: Array, nodes: int, rows: Array = rows, cohort: Cohort = cohort
+            ) -> tuple[Likelihood, Windows]:
+                some, landmark = cohort.take(chosen), cases.landmark[rows[chosen]]
+                history = Likelihood.of_survivors(frozen, some, landmark, nodes, guide)
+                return history, Windows.after(frozen, some, landmark, horizons, nodes, guide)
+
+            outside[rows, 0] = outside_training_range(fit, cohort)
+            for particles in resampler.run(len(rows), pose):
+                done = rows[particles.subjects]
+                summaries[done] = np.dstack([particles.mean, particles.quantiles(LEVELS), particles.mcse])
+                poor[done, 0] = particles.poor
+                if kept is not None:
+                    streams = (subject_stream(seed, name) for name in cohort.ids[particles.subjects])
+                    kept[done] = particles.resampled(np.array([stream.random(draws) for stream in streams]))
+
+    horizon = np.repeat(horizons, len(causes))
+    table = pd.DataFrame({"id": cases.ids.repeat(shape[1]), "landmark": cases.landmark.repeat(shape[1])})
+    table["horizon"] = np.tile(horizon, len(cases))
+    if not isinstance(fit.model.event, str):
+        table["cause"] = np.tile(causes, len(cases) * len(horizons))
+    table[["risk", "median", "lower", "upper", "mcse"]] = summaries.reshape(-1, 5)
+    reasons = {
+        "the landmark is before entry": ~cases.entered[:, None],
+        "past the training follow-up": cases.landmark[:, None] + horizon > frozen.state["follow_up"],
+        "marker outside the training range": outside,
+        "poor resampling": poor,
+    }
+    table["flag"] = flags(fit, reasons)
+    return table, None if kept is None else kept.reshape(-1, draws)
+
+
+def subject_stream(seed: int, name: object) -> np.random.Generator:
+    """Random numbers of one subject's own, the same in any batch."""
+    return np.random.default_rng([seed, zlib.crc32(label(name).encode())])

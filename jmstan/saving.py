@@ -1,0 +1,179 @@
+"""A fit as one NetCDF file. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jmstan.arrays import Array
+from jmstan.cohort.reading import read_cohort
+from jmstan.errors import InputError
+from jmstan.fit import Fit
+from jmstan.inference.diagnostics import Diagnostics
+from jmstan.inference.draws import Draws
+from jmstan.maths.frozen import FrozenModel
+from jmstan.model import JointModel
+from jmstan.storage import PathLike, replacing
+
+FORMAT = 1
+_PLAIN = ("names", "counts", "notes", "prior_texts", "settings", "versions")
+
+
+def draws_tree(fit: Fit) -> xr.DataTree:
+    def group(arrays: Mapping[str, Array]) -> xr.Dataset:
+        variables = {
+            _variable(name): (("chain", "draw", f"{_variable(name)}_dim_0")[: x.ndim], x)
+            for name, x in arrays.items()
+        }
+        chains, draws = next(iter(arrays.values())).shape[:2]
+        return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
+
+    # Fixed degrees of freedom are not parameters.
+    shown = {
+        name: x for name, x in fit.draws.parameters.items() if name in fit.names or not name.endswith(".df")
+    }
+    groups = {"prior" if fit.settings["prior_only"] else "posterior": group(shown)}
+    if statistics := dict(fit.draws.statistics):
+        groups["sample_stats"] = group(statistics | {"diverging": statistics["diverging"].astype(bool)})
+    return xr.DataTree.from_dict(groups)
+
+
+def _variable(name: str) -> str:
+    return name.replace("/", "÷")  # a slash would open a group
+
+
+def save(fit: Fit, path: PathLike, patient_data: bool) -> None:
+    tree = draws_tree(fit)
+    record = {name: getattr(fit, name) for name in _PLAIN}
+    record |= {
+        "model": fit.model.to_dict(),
+        "state": fit.frozen.state,
+        "diagnostics": asdict(fit.diagnostics),
+    }
+    record["variables"] = {_variable(name): name for name in fit.draws.parameters}
+    tree["model"] = xr.Dataset({"json": _as_bytes("json", record)})
+    if patient_data:
+        ids = fit.training().ids
+        if fit.tables is None:
+            raise InputError("This fit was made from part of a cohort, and has no tables to save.")
+        visits, subjects = fit.tables
+        tables = (
+            {name: _table(table) for name, table in visits.items()}
+            if isinstance(visits, Mapping)
+            else _table(visits)
+        )
+        data = {
+            "visits": tables,
+            "subjects": _table(subjects),
+            "ids": ids.tolist(),
+            "thinning": fit.draws.thinning,
+        }
+        effects = (("chain", "kept_draw", "subject", "effect"), fit.draws.effects)
+        tree["patients"] = xr.Dataset({"json": _as_bytes("json", data), "effects": effects})
+    tree.attrs = {"jmstan_format": FORMAT, "sha256": _checksum(tree)}
+    with replacing(path) as temporary:
+        tree.to_netcdf(temporary, engine="h5netcdf")
+
+
+def load(path: PathLike) -> Fit:
+    """Read a fit that `Fit.save` wrote. Its formulas pass the same allow-list as typed ones."""
+    tree = _read(Path(path).expanduser())
+    try:
+        return _fit(tree)
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} is not a valid saved fit: {error!r}.") from None
+
+
+def _read(path: Path) -> xr.DataTree:
+    with path.open("rb") as file:
+        try:
+            with xr.open_datatree(file, engine="h5netcdf") as opened:
+                tree = opened.load()
+        except Exception:  # HDF5 reports damage in many ways
+            raise InputError(f"{path} is damaged, or is not a saved jmstan fit.") from None
+    version = tree.attrs.get("jmstan_format")
+    if not isinstance(version, int | np.integer):
+        raise InputError(f"{path} is not a saved jmstan fit.")
+    if version > FORMAT:
+        raise InputError(
+            f"{path} has the newer format {version}; this jmstan reads up to {FORMAT}. Upgrade jmstan."
+        )
+    if tree.attrs.get("sha256") != _checksum(tree):
+        raise InputError(f"{path} is damaged: its contents do not match its checksum.")
+    return tree
+
+
+def _fit(tree: xr.DataTree) -> Fit:
+    record = json.loads(tree["model/json"].values.tobytes())
+    frozen, settings = FrozenModel(JointModel(**record["model"]), record["state"]), record["settings"]
+    group = tree["prior" if settings["prior_only"] else "posterior"]
+    parameters = {record["variables"][name]: variable.values for name, variable in group.data_vars.items()}
+    statistics = (
+        {str(name): x.values for name, x in tree["sample_stats"].data_vars.items()}
+        if "sample_stats" in tree
+        else {}
+    )
+    diagnostics = {name: tuple(x) if isinstance(x, list) else x for name, x in record["diagnostics"].items()}
+    plain: dict[str, Any] = {
+        name: tuple(record[name]) if name in ("names", "notes") else record[name] for name in _PLAIN
+    }
+    fit = Fit(
+        frozen=frozen, draws=Draws(parameters, statistics), diagnostics=Diagnostics(**diagnostics), **plain
+    )
+    if "patients" not in tree:
+        return fit
+    data = json.loads(tree["patients/json"].values.tobytes())
+    tables = data["visits"]
+    visits = (
+        {name: _frame(table) for name, table in tables.items()}
+        if isinstance(tables, dict)
+        else _frame(tables)
+    )
+    subjects = data["subjects"] and _frame(data["subjects"])
+    cohort = read_cohort(fit.model, visits, subjects, settings["drop"], check_units=False)
+    draws = replace(fit.draws, effects=tree["patients/effects"].values, thinning=data["thinning"])
+    return replace(
+        fit, draws=draws, cohort=cohort.take(cohort.ids.get_indexer(data["ids"])), tables=(visits, subjects)
+    )
+
+
+def _as_bytes(dimension: str, record: object) -> tuple[str, Array]:
+    text = json.dumps(record, default=lambda x: x.item() if isinstance(x, np.generic) else str(x))
+    return f"{dimension}_byte", np.frombuffer(text.encode(), np.uint8)
+
+
+def _checksum(tree: xr.DataTree) -> str:
+    digest = hashlib.sha256()
+    for node in sorted(tree.subtree, key=lambda node: node.path):
+        for name in sorted(map(str, node.data_vars)):
+            values = node[name].values
+            digest.update(f"{node.path}/{name}{values.shape}".encode())
+            digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()
+
+
+def _table(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
+    if table is None:
+        return None
+    return [
+        {"name": name, "values": column.astype(object).where(column.notna(), None).tolist()}
+        | ({"levels": column.cat.categories.tolist()} if column.dtype == "category" else {})
+        for name, column in table.items()
+    ]
+
+
+def _frame(columns: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            c["name"]: pd.Categorical(c["values"], c["levels"]) if "levels" in c else c["values"]
+            for c in columns
+        }
+    )

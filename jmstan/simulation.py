@@ -1,0 +1,208 @@
+"""Draw a cohort from a model and parameter values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import elementwise
+
+from jmstan import limits
+from jmstan.arrays import Array, Parameters, average_draws, last_rows
+from jmstan.baselines import Cox
+from jmstan.cohort.cohort import Cohort, Measurements
+from jmstan.cohort.measurements import option_values
+from jmstan.cohort.reading import read_histories
+from jmstan.errors import InputError, check_count, check_names, listing, lists_arguments
+from jmstan.fit import Fit
+from jmstan.formula.evaluate import evaluate_numbers
+from jmstan.formula.frame import Frame
+from jmstan.formula.inverse import invert, status_column
+from jmstan.formula.syntax import names_in
+from jmstan.maths.effects import DF
+from jmstan.maths.frozen import FrozenModel, freeze_designs
+from jmstan.maths.hazard import Hazard
+from jmstan.maths.quadrature import Intervals
+from jmstan.model import JointModel
+
+NODES = 16
+BATCH = 10_000
+
+
+@lists_arguments
+def simulate(
+    model: JointModel | Fit,
+    parameters: Mapping[str, Any] | pd.Series | None = None,
+    *,
+    subjects: int | pd.DataFrame,
+    times: Sequence[float] | Array | pd.DataFrame,
+    follow_up: float | Sequence[float] | Array | str,
+    seed: int | None = None,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A simulated cohort, as the visit and subject tables that `fit` takes.
+
+    model: a model, or a fit, whose knots and levels are then used and whose means fill in missing parameters.
+    parameters: values by summary name. A Cox baseline also takes "baseline.increments".
+    subjects: a number, or a table of ids and covariates. With Surv(entry, exit, status) it has the entry column,
+        and may have a row for each change of a covariate. Subjects who fail before entry are left out.
+    times: the planned visit times, or a table of each subject's planned visits. Those after exit are left out.
+    follow_up: the censoring time: one for all, one for each row of `subjects`, or a column of it.
+    """
+    fit, model = (model, model.model) if isinstance(model, Fit) else (None, model)
+    if not isinstance(subjects, pd.DataFrame):
+        check_count("subjects", subjects, 1, limits.SUBJECTS)
+        subjects = pd.DataFrame({model.id: np.arange(1, subjects + 1)})
+    if model.id not in subjects:
+        subjects = subjects.assign(**{model.id: np.arange(1, len(subjects) + 1)})
+    planned = _planned_visits(model, subjects, times)
+    cohort = read_histories(model, planned, subjects, fit.frozen.changing if fit else None)
+    frozen = fit.frozen if fit else freeze_designs(model, cohort)
+    values = _parameters(
+        frozen, average_draws(fit.draws.flat) if fit else {}, {} if parameters is None else dict(parameters)
+    )
+
+    rng = np.random.default_rng(seed)
+    effects = frozen.effects.draw(rng, values, len(cohort))
+    exit_time, cause = _censoring(follow_up, subjects, cohort, model.id), np.zeros(len(cohort), int)
+    for hazard in frozen.hazards:
+        budget = rng.exponential(size=len(cohort))
+        for rows in np.array_split(np.arange(len(cohort)), -(-len(cohort) // BATCH)):
+            time = _event_times(
+                hazard, cohort.take(rows), values, effects[rows], budget[rows], exit_time[rows]
+            )
+            failed = rows[np.isfinite(time)]
+            exit_time[failed], cause[failed] = time[np.isfinite(time)], hazard.number
+    return (
+        _visit_table(frozen, cohort, planned, values, effects, exit_time, rng),
+        _subject_table(model, cohort, subjects, exit_time, cause),
+    )
+
+
+def _planned_visits(model: JointModel, subjects: pd.DataFrame, times: Any) -> pd.DataFrame:
+    if not isinstance(times, pd.DataFrame):
+        ids = subjects[[model.id]].drop_duplicates()
+        check_count("The number of planned visits", len(ids) * np.size(times), 1, limits.VISITS)
+        times = ids.merge(pd.DataFrame({model.time: np.ravel(times)}), how="cross")
+    # Any valid value will do: only the layout is read.
+    return times.assign(
+        **{marker.name: invert(marker.response, np.ones(len(times))) for marker in model.marker_list}
+    )
+
+
+def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]) -> dict[str, Array]:
+    law = frozen.effects
+    needed = [name for t in frozen.trajectories for name in (*t.coefficients, *t.family.parameters.values())]
+    needed += [*law.sd_names, *law.pairs, *[DF] * (law.law.name == "t" and law.law.df is None)]
+    values = dict(known)
+    for hazard in frozen.hazards:
+        if not hazard.baseline.is_placed:
+            raise InputError(
+                f"To simulate, give the {hazard.baseline.kind} baseline its cuts, knots or times, or pass a fit."
+            )
+        names = [name for stratum in hazard.baseline_names for name in stratum]
+        if isinstance(hazard.baseline, Cox):
+            values, names = dict.fromkeys(names, np.zeros(1)) | values, [f"{hazard.prefix}.increments"]
+            if np.size(given.get(names[0], hazard.baseline.times)) != len(hazard.baseline.jumps):
+                raise InputError(f"{names[0]} needs one value for each of the baseline's times.")
+        needed += [*hazard.coefficients, *names]
+    check_names("parameter", given, needed)
+    values |= {name: np.array([value], float) for name, value in given.items()}
+    if missing := [name for name in needed if name not in values]:
+        raise InputError(f"There is no value for {listing(missing, 30)}.")
+    positive = (".sigma", ".df", ".dispersion", ".shape", ".increments")
+    for name in needed:
+        must_be_positive = name in law.sd_names or name.partition("[")[0].endswith(positive)
+        if not np.isfinite(values[name]).all() or (must_be_positive and (values[name] <= 0).any()):
+            raise InputError(f"{name} must be a {'positive' if must_be_positive else 'finite'} number.")
+    if np.linalg.eigvalsh(law.covariance(values | dict.fromkeys(law.sd_names, np.ones(1)))).min() <= 0:
+        raise InputError("The correlations do not form a positive definite matrix.")
+    return values
+
+
+def _censoring(follow_up: Any, subjects: pd.DataFrame, cohort: Cohort, id_column: str) -> Array:
+    if isinstance(follow_up, str):
+        check_names("follow_up column", [follow_up], subjects.columns)
+        follow_up = subjects[follow_up]
+    given = np.asarray(follow_up, float)
+    if given.size not in (1, len(subjects)) or not (np.isfinite(given) & (given > 0)).all():
+        raise InputError("follow_up must be one positive time, or one for each row of subjects.")
+    result = np.zeros(len(cohort))
+    np.maximum.at(result, cohort.ids.get_indexer(subjects[id_column]), given)
+    return result
+
+
+def _event_times(
+    hazard: Hazard, cohort: Cohort, values: Parameters, effects: Array, budget: Array, end: Array
+) -> Array:
+    """When each cumulative hazard reaches its budget; inf if not by the end."""
+
+    def excess(time: Array, chosen: Array) -> Array:
+        spans = Intervals.between(np.column_stack([np.zeros(len(time)), time]))
+        total = hazard.over(cohort.take(chosen), spans, NODES, values).cumulative(values, effects[chosen])
+        return np.log1p(total[:, 0, 0, 0]) - np.log1p(budget[chosen])
+
+    failing = np.flatnonzero(excess(end, np.arange(len(cohort))) > 0)
+    result = np.full(len(cohort), np.inf)
+    if len(failing):
+        found = elementwise.find_root(
+            excess, (0.0, end[failing]), args=(failing,), tolerances={"xrtol": 1e-9}
+        )
+        result[failing] = found.x
+        if isinstance(hazard.baseline, Cox):
+            jumps = np.unique(hazard.baseline.jumps.imag)
+            result[failing] = jumps[np.searchsorted(jumps, found.bracket[1], side="right") - 1]
+    return result
+
+
+def _visit_table(
+    frozen: FrozenModel,
+    cohort: Cohort,
+    planned: pd.DataFrame,
+    values: Parameters,
+    effects: Array,
+    exit_time: Array,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    model = frozen.model
+    subject, time = cohort.ids.get_indexer(planned[model.id]), planned[model.time].to_numpy(float)
+    order = np.lexsort((time, subject))
+    table, subject, time = planned.iloc[order].reset_index(drop=True), subject[order], time[order]
+    for trajectory in frozen.trajectories:
+        marker = trajectory.marker
+        frame = Frame(
+            {name: table[name].to_numpy(float) for name in marker.option_columns}, subject, cohort.ids
+        )
+        layout = Measurements(subject, time * 0, option_values(marker.trials, frame, 1.0), subject * 0)
+        mean = trajectory.value(cohort.marker_covariates, subject, time, time).evaluate(values, effects)
+        measured = invert(marker.response, trajectory.family.draw(rng, layout, mean, values)[:, 0, 0])
+        measured = np.clip(
+            measured,
+            option_values(marker.lower_limit, frame, -np.inf),
+            option_values(marker.upper_limit, frame, np.inf),
+        )
+        table[marker.name] = np.where(marker.before_followup | (time <= exit_time[subject]), measured, np.nan)
+    seen = table[[marker.name for marker in model.marker_list]].notna().any(axis=1)
+    return table[seen & (exit_time > cohort.follow_up.entry)[subject]].reset_index(drop=True)
+
+
+def _subject_table(
+    model: JointModel, cohort: Cohort, subjects: pd.DataFrame, exit_time: Array, cause: Array
+) -> pd.DataFrame:
+    subject, entry = cohort.ids.get_indexer(subjects[model.id]), model.causes[0].entry
+    start = np.zeros(len(subjects))
+    if entry is not None:
+        start = evaluate_numbers(
+            entry, Frame({n: subjects[n].to_numpy(float) for n in names_in(entry)}, subject, cohort.ids), {}
+        )
+    order = np.lexsort((start, subject))
+    order = order[start[order] < exit_time[subject[order]]]
+    table, subject, start = subjects.iloc[order].reset_index(drop=True), subject[order], start[order]
+    last = last_rows(subject)
+    exit_node = model.causes[0].exit
+    table[names_in(exit_node)[0]] = invert(exit_node, np.where(last, exit_time[subject], np.roll(start, -1)))
+    for name in names_in(*(each.status for each in model.causes)):
+        claims = {k + 1: each.status for k, each in enumerate(model.causes) if name in names_in(each.status)}
+        table[name] = status_column(claims, np.where(last, cause[subject], 0))
+    return table
