@@ -9,7 +9,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jmstan import datasets
+    from jmstan import datasets, plots
+    from jmstan.checks.loo import Loo, compare
+    from jmstan.validation.accuracy import Accuracy, accuracy
+    from jmstan.validation.cross_validation import cross_validate
+    from jmstan.validation.evaluation import Evaluation
     from jmstan.baselines import Cox, Piecewise, Spline, Weibull
     from jmstan.errors import ConvergenceError, EngineError, InputError
     from jmstan.fit import Fit
@@ -32,14 +36,18 @@ __all__ = [
     "Piecewise",
     "Spline",
     "Weibull",
-    "datasets",
+    "datasets", "plots", "Loo", "compare", "Accuracy", "accuracy", "cross_validate", "Evaluation",
     "load",
     "simulate",
 ]
 
-_MODULES = ("datasets",)
+_MODULES = ("datasets", "plots")
 _HOMES = {
     "baselines": ("Cox", "Piecewise", "Spline", "Weibull"),
+    "checks.loo": ("Loo", "compare"),
+    "validation.accuracy": ("Accuracy", "accuracy"),
+    "validation.cross_validation": ("cross_validate",),
+    "validation.evaluation": ("Evaluation",),
     "errors": ("ConvergenceError", "EngineError", "InputError"),
     "fit": ("Fit",),
     "inference.options": ("FitOptions",),

@@ -52,10 +52,10 @@ def rows_of(owner: Array, chosen: Array) -> tuple[Array, Array]:
 def sum_by(owner: Array, values: Array, size: int) -> Array:
     """Sum the rows of `values` by their sorted owner."""
     rows = len(owner)
-    if values.size == rows:
-        return np.bincount(owner, values.ravel(), size).astype(float).reshape(size, *values.shape[1:])
     if not values.size:
         return np.zeros((size, *values.shape[1:]))
+    if values.size == rows:
+        return np.bincount(owner, values.ravel(), size).astype(float).reshape(size, *values.shape[1:])
     pointers = np.searchsorted(owner, np.arange(size + 1))
     adder = sparse.csr_array((np.ones(rows), np.arange(rows), pointers), shape=(size, rows))
     return (adder @ values.reshape(rows, -1)).reshape(size, *values.shape[1:])

@@ -25,6 +25,9 @@ from jmstan.storage import PathLike
 if TYPE_CHECKING:
     import xarray as xr
 
+    from jmstan.checks.loo import Loo
+    from jmstan.validation.evaluation import Evaluation
+
 Times = float | Iterable[float]
 PREDICTION_DRAWS = 128
 
@@ -93,6 +96,62 @@ class Fit:
         from jmstan.checks.subjects import visit_outliers
 
         return visit_outliers(self)
+
+    def baseline_hazard(self, times: Times | None = None) -> pd.DataFrame:
+        """The baseline hazard and its integral, with 95% intervals, at covariates and associations of zero.
+
+        A Cox baseline has jumps; its `hazard` is their average rate since the previous of the `times`.
+        """
+        from jmstan.checks.baseline import baseline_table
+
+        end = self.frozen.state["follow_up"]
+        return baseline_table(self, np.linspace(0, end, 51)[1:] if times is None else read_times("times", times))
+
+    def residuals(self, kind: str = "subject") -> pd.DataFrame:
+        """Of the markers ("subject", "marginal") or of the events ("martingale", "cox-snell")."""
+        from jmstan.checks.residuals import residuals
+
+        return residuals(self, kind)
+
+    def check_markers(self) -> pd.DataFrame:
+        """Quantiles of each marker by period, against those of values replicated from the posterior."""
+        from jmstan.checks.predictive import check_markers
+
+        return check_markers(self)
+
+    def check_survival(self) -> pd.DataFrame:
+        """The Kaplan-Meier curve against those of replicated cohorts; with causes, one minus each incidence."""
+        from jmstan.checks.predictive import check_survival
+
+        return check_survival(self)
+
+    def loo(self) -> Loo:
+        """Leave-one-subject-out cross-validation by importance sampling, with the effects integrated out."""
+        return self._loo
+
+    @lists_arguments
+    def evaluate(
+        self,
+        visits: Visits,
+        subjects: pd.DataFrame | None = None,
+        *,
+        landmark: Times,
+        horizon: Times,
+        comparator: bool | tuple[Visits, pd.DataFrame | None] = True,
+        seed: int | None = None,
+        draws: int = PREDICTION_DRAWS,
+        drop: str | Iterable[str] = (),
+        check_units: bool = True,
+    ) -> Evaluation:
+        """Score this fit's predictions on a cohort with known outcomes.
+
+        comparator: also score a landmark Cox model on the last observed values. It learns from this fit's
+            training data, or from the (visits, subjects) given here.
+        """
+        from jmstan.validation.evaluate import evaluate_tables
+
+        tables, times = (visits, subjects), (landmark, horizon)
+        return evaluate_tables(self, tables, times, comparator, self.effort(draws, seed), drop, check_units)
 
     @lists_arguments
     def predict(
@@ -197,6 +256,12 @@ class Fit:
         if self.draws.effects is None:
             raise InputError("This needs the subjects' effects, which a prior-only fit does not have.")
         return self.cohort
+
+    @cached_property
+    def _loo(self) -> Loo:
+        from jmstan.checks.loo import leave_one_out
+
+        return leave_one_out(self)
 
     @cached_property
     def _summary(self) -> pd.DataFrame:

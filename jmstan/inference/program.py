@@ -15,15 +15,9 @@ if TYPE_CHECKING:
 
 
 def curves_of(frozen: FrozenModel) -> list[tuple[Trajectory, CurveExpression]]:
-    """Each curve, and its derivative if a hazard uses that, in the order of Stan's `curve` function."""
-    links = [link for hazard in frozen.hazards for link in hazard.timed]
-    result = []
-    for number, trajectory in enumerate(frozen.trajectories):
-        if isinstance(trajectory.marker, Curve):
-            result.append((trajectory, trajectory.marker.expression))
-            if any(link.marker == number and link.kind == "slope" for link in links):
-                result.append((trajectory, trajectory.marker.expression.derivative()))
-    return result
+    """Each curve and its derivative, in the order of Stan's `curve` function."""
+    curves = [(t, t.marker.expression) for t in frozen.trajectories if isinstance(t.marker, Curve)]
+    return [(trajectory, each) for trajectory, curve in curves for each in (curve, curve.derivative())]
 
 
 def stan_source(frozen: FrozenModel) -> str:

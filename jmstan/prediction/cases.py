@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jmstan.fit import Fit
 
 # One time, several times for everyone, or one for each subject: by id, or as a column's name.
-Landmarks = float | Iterable[float] | Mapping[Any, float] | pd.Series | str
+Landmarks: TypeAlias = float | Iterable[float] | Mapping[Any, float] | pd.Series | str
 BATCH_CASES = 2000
 BATCH_VISITS = 40_000
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
@@ -157,14 +158,8 @@ class Resampler:
     ) -> Particles:
         effects, log_density = proposal.sample(parameters, particles, self.seed)
         draws = log_density.shape[2]
-        # A long history takes the draws in parts, which bounds the memory.
-        step = max(1, int(8 * CELLS // ((likelihood.rows + question.rows).sum() * particles + 1)))
-        parts = [
-            (select_draws(parameters, slice(d, d + step)), effects[..., d : d + step])
-            for d in range(0, draws, step)
-        ]
-        log_weights = np.concatenate([likelihood.log_joint(*part) for part in parts], axis=2) - log_density
-        values = np.concatenate([_evaluate(question, *part) for part in parts], axis=3)
+        log_weights = in_parts(likelihood.log_joint, parameters, effects, likelihood.rows.sum()) - log_density
+        values = in_parts(partial(_evaluate, question), parameters, effects, question.rows.sum())
         weights = _normalise(log_weights)
 
         totals = [weights[:, half::2].sum(axis=1)[:, None] for half in (0, 1)]
@@ -187,6 +182,15 @@ def chunks(chosen: Array, cells: Array) -> list[Array]:
     """Runs of subjects whose arrays stay near the processor's cache."""
     group = (np.cumsum(cells) - cells) // CELLS
     return np.split(chosen, np.flatnonzero(np.diff(group)) + 1) if len(chosen) else []
+
+
+def in_parts(function: Callable[[Parameters, Array], Array], parameters: Parameters, effects: Array, rows: int) -> Array:
+    """Evaluate on as many draws at a time as the memory allows for so many rows."""
+    step = max(1, int(4 * CELLS // (rows * effects.shape[2] + 1)))
+    if step >= effects.shape[3]:
+        return function(parameters, effects)
+    spans = (slice(first, first + step) for first in range(0, effects.shape[3], step))
+    return np.concatenate([function(select_draws(parameters, span), effects[..., span]) for span in spans], axis=-1)
 
 
 def _evaluate(question: Question, parameters: Parameters, effects: Array) -> Array:

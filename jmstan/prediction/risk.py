@@ -69,13 +69,18 @@ class Windows:
     def evaluate(self, parameters: Parameters, effects: Array) -> Array:
         """(subjects, horizons x causes, particles, draws): the cumulative incidences."""
         hazards = [part.cumulative(parameters, effects, self.slots) for part in self.exposures]
-        if len(hazards) == 1:
-            return -np.expm1(-_accumulate(hazards[0]))
-        total = np.sum(hazards, axis=0)
-        survived = np.exp(-_accumulate(np.concatenate([np.zeros_like(total[:, :1]), total[:, :-1]], axis=1)))
-        failing = survived * -np.expm1(-total) / np.maximum(total, 1e-300)
-        incidences = [_accumulate(failing * hazard)[:, self.steps - 1 :: self.steps] for hazard in hazards]
-        return np.minimum(np.stack(incidences, axis=2), 1).reshape(len(effects), -1, *total.shape[2:])
+        ends = [risk[:, self.steps - 1 :: self.steps] for risk in incidences(hazards)]
+        return ends[0] if len(ends) == 1 else np.stack(ends, axis=2).reshape(len(effects), -1, *ends[0].shape[2:])
+
+
+def incidences(hazards: list[Array]) -> list[Array]:
+    """Each cause's cumulative incidence at the end of each slot (axis 1), from its hazard over the slots."""
+    if len(hazards) == 1:
+        return [-np.expm1(-_accumulate(hazards[0]))]
+    total = np.sum(hazards, axis=0)
+    survived = np.exp(-_accumulate(np.concatenate([np.zeros_like(total[:, :1]), total[:, :-1]], axis=1)))
+    failing = survived * -np.expm1(-total) / np.maximum(total, 1e-300)
+    return [np.minimum(_accumulate(failing * hazard), 1) for hazard in hazards]
 
 
 def _accumulate(slots: Array) -> Array:

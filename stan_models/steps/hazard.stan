@@ -27,7 +27,8 @@ if (n_strata[c] == 1) {
 } else {
   matrix[n_basis[c], n_strata[c]] coefficients;
   for (s in 1 : n_strata[c]) {
-    coefficients[ : , s] = baseline_coefficients(baseline[c], theta[baseline_at[c, 1 : n_basis[c], s]]);
+    vector[n_basis[c]] values = theta[baseline_at[c, 1 : n_basis[c], s]];
+    coefficients[ : , s] = baseline_coefficients(baseline[c], values);
   }
   for (j in 1 : n_basis[c]) {
     vector[n_strata[c]] by_stratum = coefficients[j]';

@@ -1,0 +1,146 @@
+"""Leave-one-subject-out cross-validation by Pareto-smoothed importance sampling, and model comparison."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+from threadpoolctl import threadpool_limits
+
+from jmstan.arrays import Array, Parameters, average_draws, count_draws, select_draws, spread
+from jmstan.baselines import Cox
+from jmstan.baselines.base import MOST_CUTS, inner_quantiles
+from jmstan.checks.baseline import baseline_steps
+from jmstan.checks.subjects import by_id
+from jmstan.cohort.cohort import Cohort
+from jmstan.errors import InputError, listing
+from jmstan.maths.frozen import FrozenModel
+from jmstan.maths.likelihood import Likelihood
+from jmstan.prediction.proposal import Proposal, propose
+from jmstan.prediction.resampling import chunks, in_parts
+
+if TYPE_CHECKING:
+    from jmstan.fit import Fit
+
+DRAWS = 1000
+PARTICLES = (32, 256)
+LARGEST_VARIANCE = 0.1
+SUBJECTS_AT_ONCE = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Loo:
+    """`pointwise` has each subject's id, elpd, p_loo and pareto_k; `unreliable` counts the k above `k_limit`."""
+
+    pointwise: pd.DataFrame
+    k_limit: float
+    fingerprint: str  # of the data that the densities describe
+
+    @property
+    def elpd(self) -> float:
+        return float(self.pointwise.elpd.sum(skipna=False))
+
+    @property
+    def se(self) -> float:
+        return _error_of_sum(self.pointwise.elpd)
+
+    @property
+    def p_loo(self) -> float:
+        return float(self.pointwise.p_loo.sum())
+
+    @property
+    def unreliable(self) -> int:
+        return int((~(self.pointwise.pareto_k <= self.k_limit)).sum())
+
+    def __repr__(self) -> str:
+        return (
+            f"elpd {self.elpd:.1f} (SE {self.se:.1f}), p_loo {self.p_loo:.1f}; "
+            f"Pareto k is above {self.k_limit:.2f} for {self.unreliable} of {len(self.pointwise)} subjects"
+        )
+
+
+def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
+    """Rank fits of the same data by LOO, best first, with paired differences from the best."""
+    if not isinstance(fits, Mapping) or len(fits) < 2:
+        raise InputError('compare takes two or more fits by name, as in {"normal": first, "robust": second}.')
+    results = {name: fit.loo() for name, fit in fits.items()}
+    if len({result.fingerprint for result in results.values()}) > 1:
+        raise InputError(
+            f"{listing(results)} do not model the same data. Their subjects, markers, transformations, causes and "
+            "units must be the same for their densities to be compared."
+        )
+    best, rows = max(results.values(), key=lambda result: result.elpd), {}
+    for name, result in results.items():
+        difference = result.pointwise.elpd - best.pointwise.elpd
+        rows[name] = {
+            **{"elpd": result.elpd, "se": result.se, "p_loo": result.p_loo},
+            **{"elpd_diff": difference.sum(), "diff_se": _error_of_sum(difference)},
+            **{"unreliable": result.unreliable, "converged": fits[name].converged},
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd", ascending=False)
+
+
+def leave_one_out(fit: Fit) -> Loo:
+    cohort, flat = fit.training(), fit.draws.flat
+    if fit.settings["method"] != "nuts":
+        raise InputError('LOO needs the joint posterior, so fit with method="nuts".')
+    frozen, parameters = _with_densities(fit.frozen, cohort, select_draws(flat, spread(count_draws(flat), DRAWS)))
+    guide, columns = average_draws(parameters), np.empty((3, len(cohort)))
+    with threadpool_limits(1):
+        for rows in np.array_split(np.arange(len(cohort)), -(-len(cohort) // SUBJECTS_AT_ONCE)):
+            likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
+            densities, variance = subject_densities(likelihood, propose(likelihood, guide), parameters, fit.settings["seed"])
+            elpd, pareto_k, p_loo = array_stats.loo(densities[:, None, :])
+            # Noise of variance v in the log densities lowers a harmonic mean by v, and leaves the plain mean alone.
+            columns[:, rows] = elpd + variance, p_loo - variance, pareto_k
+    table = pd.DataFrame({"id": cohort.ids, "elpd": columns[0], "p_loo": columns[1], "pareto_k": columns[2]})
+    return Loo(by_id(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7), _fingerprint(cohort))
+
+
+def subject_densities(likelihood: Likelihood, proposal: Proposal, parameters: Parameters, seed: int) -> tuple[Array, Array]:
+    """log p(a subject's data | parameters) as (subjects, draws), and each subject's Monte Carlo variance."""
+    draws, pending = count_draws(parameters), np.arange(likelihood.size)
+    densities, variance = np.empty((likelihood.size, draws)), np.empty(likelihood.size)
+    rows = likelihood.rows + 2 * len(likelihood.law)
+    for particles in PARTICLES:
+        for chunk in chunks(pending, rows[pending] * particles * draws):
+            effects, log_density = proposal.of(chunk).sample(parameters, particles, seed)
+            log_weights = in_parts(likelihood.of(chunk).log_joint, parameters, effects, rows[chunk].sum()) - log_density
+            top = log_weights.max(axis=1)
+            first, second = (np.exp(log_weights[:, half::2] - top[:, None]).mean(axis=1) for half in (0, 1))
+            densities[chunk] = top + np.log((first + second) / 2)
+            variance[chunk] = (((first - second) / (first + second)) ** 2).mean(axis=1)
+        pending = pending[variance[pending] > LARGEST_VARIANCE]
+    return densities, variance
+
+
+def _with_densities(frozen: FrozenModel, cohort: Cohort, parameters: Parameters) -> tuple[FrozenModel, Parameters]:
+    """A Cox baseline gives a new event time no density, so its jumps are pooled into about sqrt(events) pieces."""
+    state, pooled = copy.deepcopy(frozen.state), dict(parameters)
+    for hazard in (hazard for hazard in frozen.hazards if isinstance(hazard.baseline, Cox)):
+        outcomes = hazard.outcomes(cohort)
+        cuts = inner_quantiles(outcomes, min(int(np.sqrt(len(outcomes.events) / len(hazard.strata))) - 1, MOST_CUTS))
+        state["causes"][hazard.cause.name]["baseline"] = {"kind": "piecewise", "cuts": cuts}
+        edges = np.r_[0, cuts, outcomes.end]
+        for stratum, names in enumerate(FrozenModel(frozen.model, state).hazards[hazard.number - 1].baseline_names):
+            rates = baseline_steps(hazard, stratum, edges, parameters) / np.diff(edges)[:, None]
+            pooled |= dict(zip(names, np.log(np.maximum(rates, 1e-300)), strict=True))
+    return FrozenModel(frozen.model, state), pooled
+
+
+def _fingerprint(cohort: Cohort) -> str:
+    follow_up = cohort.follow_up
+    parts = [follow_up.entry, follow_up.exit, follow_up.exit[follow_up.status > 0], np.bincount(follow_up.status)]
+    parts += [visits.measurements.response for visits in cohort.markers]
+    digests = sorted(np.sort(part).astype(np.float32).tobytes() for part in parts)
+    return hashlib.sha256(b"".join(digests) + repr(sorted(map(str, cohort.ids))).encode()).hexdigest()
+
+
+def _error_of_sum(values: pd.Series) -> float:
+    return float(np.sqrt(len(values)) * values.std())

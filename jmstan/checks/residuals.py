@@ -1,0 +1,73 @@
+"""Residuals of the markers and of the events."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jmstan.arrays import Array, Parameters, average_draws
+from jmstan.checks.subjects import by_id, posterior_mean, visit_rows
+from jmstan.errors import check_names
+from jmstan.families.continuous import Normal
+from jmstan.maths.likelihood import Likelihood, MarkerTerm
+
+if TYPE_CHECKING:
+    from jmstan.fit import Fit
+
+KINDS = ("subject", "marginal", "martingale", "cox-snell")
+
+
+def residuals(fit: Fit, kind: str) -> pd.DataFrame:
+    check_names("kind of residual", [kind], KINDS)
+    cohort, parameters = fit.training(), average_draws(fit.draws.flat)
+    if kind in KINDS[2:]:
+        return by_id(_event_residuals(fit, kind, parameters))
+    effects, tables = fit.draws.with_effects()[1].mean(axis=(2, 3), dtype=float), []
+    for number, marker in enumerate(Likelihood.of_markers(fit.frozen, cohort).markers):
+        mean = marker.signal.linearise(parameters, effects * (kind == "subject"))[0]
+        fitted, scale = marker.family.moments(marker.data, mean, parameters)
+        residual = np.where(marker.data.censoring == 0, marker.data.response - fitted, np.nan)
+        standardised = residual / scale
+        if kind == "marginal":
+            covariance = fit.frozen.effects.covariance(parameters)[0][marker.signal.effects, marker.signal.effects]
+            standardised = _innovations(marker, parameters, effects, covariance) + 0 * residual
+        tables.append(visit_rows(fit, number).assign(fitted=fitted, residual=residual, standardised=standardised))
+    return by_id(pd.concat(tables))
+
+
+def _innovations(marker: MarkerTerm, parameters: Parameters, effects: Array, covariance: Array) -> Array:
+    """Marginal residuals times the inverse Cholesky factor of their covariance, one visit at a time.
+
+    Under the Gaussian model they are independent and standard normal. Other markers are linearised first.
+    """
+    subject = marker.data.subject
+    mean, _, slopes = marker.signal.linearise(parameters, effects)
+    residual, weight = marker.family.working(marker.data, mean, parameters)
+    if isinstance(marker.family, Normal):
+        weight = np.where(marker.data.censoring == 0, marker.family.get("sigma", parameters) ** -2.0, weight)
+    residual = residual + (slopes * effects[subject, marker.signal.effects]).sum(axis=1)
+    centre, spread = np.zeros((len(effects), len(covariance))), np.tile(covariance, (len(effects), 1, 1))
+    result = np.empty(len(subject))
+    for rows in pd.Series(subject).groupby(np.arange(len(subject)) - np.searchsorted(subject, subject)).indices.values():
+        who, slope = subject[rows], slopes[rows]
+        gain = np.einsum("nij,nj->ni", spread[who], slope)
+        variance = (gain * slope).sum(axis=1) + 1 / weight[rows]
+        surprise = residual[rows] - (slope * centre[who]).sum(axis=1)
+        result[rows] = surprise / np.sqrt(variance)
+        centre[who] += gain * (surprise / variance)[:, None]
+        spread[who] -= gain[:, :, None] * gain[:, None, :] / variance[:, None, None]
+    return result
+
+
+def _event_residuals(fit: Fit, kind: str, guide: Parameters) -> pd.DataFrame:
+    cohort, tables = fit.training(), []
+    for hazard in fit.frozen.hazards:
+        exposure = hazard.over(cohort, hazard.outcomes(cohort).periods, fit.diagnostics.nodes + 2, guide)
+        expected = posterior_mean(fit, len(exposure.points), exposure.cumulative)[:, 0]
+        event = (cohort.follow_up.status == hazard.number).astype(int)
+        labels = {} if isinstance(fit.model.event, str) else {"cause": hazard.cause.name}
+        residual = event - expected if kind == "martingale" else expected
+        tables.append(pd.DataFrame({"id": cohort.ids, **labels, "time": cohort.follow_up.exit, "event": event, "residual": residual}))
+    return pd.concat(tables)

@@ -1,0 +1,136 @@
+"""Run tasks in local processes or on a Dask cluster. Batches, cross-validation and large predictions share this."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from jmstan.errors import EngineError, InputError, check_count
+from jmstan.running import available_cores, progress_bar
+
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+Task = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Workers:
+    """`count` local processes (by default one for each core), or a Dask `client` or scheduler address.
+
+    Tasks and results travel in memory, so a cluster needs no shared disk.
+    """
+
+    count: int | None = None
+    client: Any = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.count is not None:
+            check_count("workers", self.count, 1, 4096)
+            if self.client is not None:
+                raise InputError("Give workers (local processes) or a Dask client, not both.")
+
+    def map(self, function: Callable[..., Any], tasks: Sequence[Task]) -> list[Any]:
+        """The results in order. The first failure is raised."""
+        results = {}
+        for number, result in self.run(function, enumerate(tasks), len(tasks)):
+            if isinstance(result, Exception):
+                raise result
+            results[number] = result
+        return [results[number] for number in range(len(tasks))]
+
+    def run(self, function: Callable[..., Any], tasks: Iterable[tuple[Any, Task]], total: int) -> Iterator[tuple[Any, Any]]:
+        """Each task's key with its result or exception, as they finish. Tasks are drawn only as workers need them."""
+        with progress_bar(self.progress, total=total, unit="task") as bar:
+            for outcome in self._outcomes(function, iter(tasks), min(self.count or available_cores(), total)):
+                bar.update()
+                yield outcome
+
+    def _outcomes(self, function: Callable[..., Any], tasks: Iterator[tuple[Any, Task]], count: int) -> Iterator[tuple[Any, Any]]:
+        if self.client is None and count <= 1:
+            yield from ((key, _attempt(function, *task)) for key, task in tasks)
+            return
+        while True:
+            with self._executor(count) as (executor, window):
+                lost = yield from _drain(executor, window, function, tasks)
+            if not lost:
+                return
+            # A dead process takes its pool along. Its companions are tried alone, to find the task that kills.
+            for key, task in lost:
+                with self._executor(1) as (executor, window):
+                    if (yield from _drain(executor, window, function, iter([(key, task)]))):
+                        yield key, EngineError("The worker process died, perhaps for lack of memory.")
+
+    @contextmanager
+    def _executor(self, count: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
+        """An executor, and how many tasks to keep in its hands."""
+        with ExitStack() as stack:
+            if self.client is None:
+                from loky import ProcessPoolExecutor  # unlike the standard one, it needs no __main__ guard
+
+                pool = ProcessPoolExecutor(count, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),))
+                stack.callback(pool.shutdown, kill_workers=True)
+                yield pool, lambda: count + 1
+            else:
+                client = stack.enter_context(_connect(self.client)) if isinstance(self.client, str) else self.client
+                pool = client.get_executor(pure=False)
+                stack.callback(pool.shutdown, wait=False)
+                yield pool, lambda: 2 * max(sum(client.nthreads().values()), 1)
+
+
+def _drain(executor: Executor, window: Callable[[], int], function: Callable[..., Any], tasks: Iterator[tuple[Any, Task]]) -> Any:
+    """Yields outcomes, and returns the tasks that were lost with a broken pool."""
+    running: dict[Future[Any], tuple[Any, Task]] = {}
+    lost: list[tuple[Any, Task]] = []
+    while True:
+        for key, task in itertools.islice(tasks, 0 if lost else max(window() - len(running), 0)):
+            try:
+                running[executor.submit(_attempt, function, *task)] = key, task
+            except BrokenExecutor:
+                lost.append((key, task))
+        if not running:
+            return lost
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            key, task = running.pop(future)
+            if isinstance(future.exception(), BrokenExecutor):
+                lost.append((key, task))
+            else:
+                yield key, future.exception() or future.result()
+
+
+def _attempt(function: Callable[..., Any], *task: Any) -> Any:
+    try:
+        return function(*task)
+    except Exception as error:  # one bad task must not stop the rest
+        return error
+
+
+def _follow_parent(parent: int) -> None:
+    """Leave no orphan if the parent is killed."""
+    import psutil
+
+    def watch() -> None:
+        while psutil.Process().ppid() == parent:
+            time.sleep(0.5)
+        for child in psutil.Process().children(recursive=True):
+            child.kill()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise EngineError('A scheduler needs Dask: install jmstan with its extra, pip install ".[dask]".') from None
+    try:
+        return Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise EngineError(f"Cannot reach the Dask scheduler at {address}: {error}") from None

@@ -1,0 +1,11 @@
+"""Plots. Each returns matplotlib axes, and draws into `ax` or `axes` if given."""
+
+from jmstan.plots.checks import baseline, cox_snell, marker_check, outliers, qq, survival_check
+from jmstan.plots.patients import patient, trajectories
+from jmstan.plots.posterior import densities, effects, forest, trace
+from jmstan.plots.validation import accuracy, calibration, roc
+
+__all__ = [
+    "accuracy", "baseline", "calibration", "cox_snell", "densities", "effects", "forest", "marker_check", "outliers",
+    "patient", "qq", "roc", "survival_check", "trace", "trajectories",
+]

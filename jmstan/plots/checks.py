@@ -1,0 +1,120 @@
+"""Plots that check a fit against its training data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from scipy import stats
+
+from jmstan.arrays import Array, average_draws
+from jmstan.errors import check_names
+from jmstan.families.continuous import Normal
+from jmstan.fit import Fit
+from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, one_axes, styled, wrapped
+from jmstan.validation.product_limit import incidence
+
+LABELLED = 4
+
+
+@styled
+def qq(fit: Fit, kind: str = "marginal", *, axes: Any = None) -> Array:
+    """Standardised "marginal" residuals against the normal law, or "subject" residuals against the errors' law."""
+    check_names("kind of residual", [kind], ("marginal", "subject"))
+    table, guide = fit.residuals(kind), average_draws(fit.draws.flat)
+    panels = wrapped(axes, len(fit.frozen.trajectories), 3, (3.8, 3.4))
+    for ax, trajectory in zip(panels, fit.frozen.trajectories, strict=True):
+        values = np.sort(table.standardised[table.marker == trajectory.marker.name].dropna())
+        df = trajectory.family.df(guide) if kind == "subject" and isinstance(trajectory.family, Normal) else None
+        law, name = (stats.norm, "Normal") if df is None else (stats.t(df[0]), f"t({df[0]:.1f})")
+        ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+        ax.plot(law.ppf((np.arange(len(values)) + 0.5) / len(values)), values, ".", markersize=3, rasterized=True)
+        ax.set(xlabel=f"{name} quantile", ylabel=f"Standardised {kind} residual", title=str(trajectory.marker.response))
+    return panels
+
+
+@styled
+def cox_snell(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """The Kaplan-Meier curve of the Cox-Snell residuals, which a good fit puts on the unit exponential."""
+    ax, table = one_axes(ax), fit.residuals("cox-snell")
+    at = np.linspace(0, table.residual.quantile(0.995), 300)
+    for cause, rows in _by(table, "cause"):
+        curve = 1 - incidence(rows.residual.to_numpy(), rows.event.to_numpy(), 1, at, np.full(len(rows), -1))
+        ax.step(at, np.where(at <= rows.residual.max(), curve, np.nan), where="post", label=cause or "Kaplan-Meier")
+    ax.plot(at, np.exp(-at), color="black", linestyle="--", linewidth=1, label="Unit exponential")
+    ax.set(xlabel="Cox-Snell residual", ylabel="Share above", ylim=(-0.02, 1.02))
+    legend(ax)
+    return ax
+
+
+@styled
+def marker_check(fit: Fit, *, axes: Any = None) -> Array:
+    """Observed quantiles by period (points) against 95% bands of replicated ones; for discrete markers, the mean."""
+    table, panels = fit.check_markers(), wrapped(axes, len(fit.frozen.trajectories), 3, (4.4, 3.4))
+    for ax, trajectory in zip(panels, fit.frozen.trajectories, strict=True):
+        own = table[table.marker == trajectory.marker.name]
+        shown = {"q95": "95th percentile", "q50": "Median", "q5": "5th percentile"} if isinstance(trajectory.family, Normal) else {"mean": "Mean"}
+        for number, (statistic, label) in enumerate(shown.items()):
+            rows = own[own.statistic == statistic]
+            band(ax, rows.time, rows.replicated, rows.lower, rows.upper, colour(number), label)
+            ax.plot(rows.time, rows.observed, "o", color="black", markersize=3.5, label=None if number < len(shown) - 1 else "Observed")
+        ax.set(xlabel=fit.model.time, ylabel=str(trajectory.marker.response))
+        ax.margins(y=0.2)
+        legend(ax, ncols=2, loc="upper right", fontsize="x-small")
+    return panels
+
+
+@styled
+def survival_check(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """The Kaplan-Meier curve against the 95% band of replicated cohorts."""
+    ax, follow_up = one_axes(ax), fit.training().follow_up
+    at = np.linspace(0, follow_up.exit.max(), 400)
+    for number, (cause, rows) in enumerate(_by(fit.check_survival(), "cause")):
+        band(ax, rows.time, rows.replicated, rows.lower, rows.upper, colour(number), f"Replicated{f': {cause}' * bool(cause)}")
+        observed = 1 - incidence(follow_up.exit, follow_up.status, number + 1, at, follow_up.entry)
+        ax.step(at, observed, where="post", color="black", linewidth=1, label=None if number else "Observed")
+    ax.set(xlabel=str(fit.model.causes[0].exit), ylabel="One minus incidence" if cause else "Survival", ylim=(0, 1.02))
+    legend(ax, loc="lower left")
+    return ax
+
+
+@styled
+def baseline(fits: Fits, *, cumulative: bool = True, ax: Axes | None = None) -> Axes:
+    """The baseline hazard's integral, or the hazard itself, with 95% bands."""
+    ax, column, number = one_axes(ax), "cumulative" if cumulative else "hazard", 0
+    for name, fit in named(fits).items():
+        for cause, of_cause in _by(fit.baseline_hazard(), "cause"):
+            for stratum, rows in _by(of_cause, "stratum"):
+                label = ", ".join(filter(None, [name, cause, stratum])) or None
+                band(ax, rows.time, rows[column], rows[f"{column}_lower"], rows[f"{column}_upper"], colour(number), label)
+                number += 1
+    ax.set(xlabel=str(fit.model.causes[0].exit), ylabel="Cumulative baseline hazard" if cumulative else "Baseline hazard")
+    legend(ax)
+    return ax
+
+
+@styled
+def outliers(fit: Fit, *, axes: Any = None) -> Array:
+    """The outlier scores of subjects and of visits, with the largest labelled by id. Under a Gaussian law all are 1."""
+    panels = grid(axes, 1, 2, (4.2, 3.3))[0]
+    subjects, visits = fit.subject_outliers(), fit.visit_outliers()
+    for ax, table, x, label in [(panels[0], subjects, "distance", "Length of standardised effects"), (panels[1], visits, "time", fit.model.time)]:
+        for name, rows in _by(table, "marker"):
+            ax.plot(rows[x], rows.score, ".", markersize=4, alpha=0.6, label=name if len(fit.model.marker_list) > 1 else None, rasterized=True)
+        for row in table[table.score > 1].nlargest(LABELLED, "score").itertuples():
+            ax.annotate(str(row.id), (getattr(row, x), row.score), (3, 2), textcoords="offset points", fontsize="x-small")
+        ax.axhline(1, color=GREY, linewidth=0.8)
+        ax.set(xlabel=label, ylabel="Expected mixing weight", title="Subjects" if table is subjects else "Visits")
+        if table.score.max() > 10:
+            ax.set_yscale("log")
+            ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            ax.yaxis.set_minor_formatter(NullFormatter())
+        legend(ax)
+    return panels
+
+
+def _by(table: pd.DataFrame, column: str) -> list[tuple[str, pd.DataFrame]]:
+    return list(table.groupby(column, sort=False)) if column in table else [("", table)]

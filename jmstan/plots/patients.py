@@ -1,0 +1,125 @@
+"""Plots of subjects: one patient's prediction, and a cohort's trajectories."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jmstan.arrays import Array, first_rows, spread
+from jmstan.cohort.reading import read_cohort
+from jmstan.cohort.tables import Visits
+from jmstan.errors import InputError, check_names
+from jmstan.fit import PREDICTION_DRAWS, Fit, Times
+from jmstan.model import JointModel
+from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, styled
+from jmstan.prediction.cases import Cases, read_cases
+from jmstan.prediction.forecast import forecast_marker
+from jmstan.prediction.risk import predict_risk
+
+STEPS = 24
+MOST_LINES = 400
+_STYLES = ("-", "--", ":", "-.")
+
+
+@styled
+def patient(
+    fits: Fits, visits: Visits, subjects: pd.DataFrame | None = None, *, landmark: Times, horizon: float, id: Any = None, axes: Any = None
+) -> Array:
+    """One patient's history and forecast above the survival curve, with a column for each landmark.
+
+    fits: a fit, or several by name to overlay. id: which subject, if the tables hold several.
+    Bands are 95% credible; with one fit, the paler band holds 95% of new measurements.
+    """
+    models = named(fits)
+    first = next(iter(models.values()))
+    if not isinstance(horizon, int | float) or not 0 < horizon < np.inf:
+        raise InputError("horizon must be one positive time.")
+    cases = {name: _one_subject(read_cases(fit, visits, subjects, landmark, True), id) for name, fit in models.items()}
+    landmarks, markers = next(iter(cases.values())).landmark, first.model.marker_list
+    panels = grid(axes, len(markers) + 1, len(landmarks), (3.0, 2.3) if len(landmarks) > 1 else (5.2, 2.5), sharey="row")
+    end = landmarks.max() + horizon
+    for order, (name, fit) in enumerate(models.items()):
+        names = [marker.name for marker in fit.model.marker_list]
+        for column, time in enumerate(landmarks):
+            case = Cases(cases[name].cohort, cases[name].subject[:1], np.array([time]))
+            for row, marker in enumerate(markers):
+                if marker.name in names:
+                    _marker_panel(panels[row, column], fit, case, names.index(marker.name), horizon, colour(order), len(models) == 1)
+            _risk_panel(panels[-1, column], fit, case, horizon, colour(order), name)
+    for column, time in zip(panels.T, landmarks, strict=True):
+        column[0].set_title(f"Landmark {time:g}")
+        column[-1].set(xlabel=str(first.model.causes[0].exit) if markers[0].before_followup else first.model.time, ylim=(-0.02, 1.02))
+        for ax, marker in zip(column, [*markers, None], strict=True):
+            if marker is None or not marker.before_followup:
+                ax.axvline(time, color=GREY, linewidth=0.8, linestyle=":")
+                ax.set_xlim(min(ax.dataLim.x0, 0) - 0.02 * end, end * 1.02)
+    for ax, marker in zip(panels[:, 0], markers, strict=False):
+        ax.set_ylabel(str(marker.response))
+    panels[-1, 0].set_ylabel("Survival" if len(first.model.causes) == 1 else "Cumulative incidence")
+    legend(panels[-1, 0], loc="lower left" if len(first.model.causes) == 1 else "upper left")
+    return panels
+
+
+def _one_subject(cases: Cases, chosen: Any) -> Cases:
+    if chosen is None and len(cases.cohort) > 1:
+        raise InputError(f"The tables hold {len(cases.cohort)} subjects. Choose one with id=.")
+    check_names("id", [] if chosen is None else [chosen], cases.cohort.ids)
+    own = np.ones(len(cases), bool) if chosen is None else np.asarray(cases.ids == chosen)
+    return Cases(cases.cohort, cases.subject[own], cases.landmark[own])
+
+
+def _marker_panel(ax: Axes, fit: Fit, case: Cases, number: int, horizon: float, shade: str, alone: bool) -> None:
+    trajectory, known = fit.frozen.trajectories[number], case.cohort.take(case.subject, case.landmark).markers[number]
+    end = known.time.max(initial=1e-9) if known.before_followup else case.landmark[0] + horizon
+    table = forecast_marker(fit, case, number, np.linspace(0, end, 2 * STEPS), *fit.effort(PREDICTION_DRAWS, None))
+    data = known.measurements
+    ones = data.take(np.zeros(len(table), int), np.zeros(len(table), int)) if len(data.subject) else None
+    curves = table[["median", "lower", "upper"]].to_numpy().T
+    if "sigma" not in trajectory.family.roles and ones is not None:
+        guide = {name: x.mean(keepdims=True) for name, x in fit.draws.flat.items()}
+        curves = [trajectory.family.moments(ones, curve, guide)[0] / ones.trials for curve in curves]
+    elif alone:
+        ax.fill_between(table.time, table.predicted_lower, table.predicted_upper, color=shade, alpha=0.08, linewidth=0)
+    band(ax, table.time, curves[0], curves[1], curves[2], shade)
+    ax.plot(known.time, data.response / data.trials, "o", color="black", markersize=3.5, zorder=5)
+
+
+def _risk_panel(ax: Axes, fit: Fit, case: Cases, horizon: float, shade: str, name: str | None) -> None:
+    table = predict_risk(fit, case, horizon * np.arange(1, STEPS + 1) / STEPS, *fit.effort(PREDICTION_DRAWS, None))[0]
+    causes = len(fit.model.causes)
+    for number, cause in enumerate(fit.model.causes):
+        rows = table[number::causes]
+        curves = np.pad(rows[["risk", "lower", "upper"]].to_numpy().T, ((0, 0), (1, 0)))
+        middle, lower, upper = 1 - curves if causes == 1 else curves
+        label = name if causes == 1 else f"{name}: {cause.name}" if name else cause.name
+        own = colour(number) if causes > 1 and not name else shade
+        band(ax, case.landmark[0] + np.r_[0, rows.horizon], middle, lower, upper, own, label, linestyle=_STYLES[number % 4])
+    if flag := table.flag.iloc[-1]:
+        ax.set_title(flag, fontsize="x-small", color=colour(1))
+
+
+@styled
+def trajectories(model: JointModel | Fit, visits: Visits, subjects: pd.DataFrame | None = None, *, axes: Any = None) -> Array:
+    """Each marker's measurements by outcome: up to 400 subjects' lines, and the running median of all values."""
+    model = model.model if isinstance(model, Fit) else model
+    cohort = read_cohort(model, visits, subjects)
+    outcomes = ["Censored", *(cause.name.capitalize() for cause in model.causes)]
+    panels = grid(axes, len(cohort.markers), len(outcomes), (3.6, 2.9), sharey="row", sharex="row")
+    for code, outcome in enumerate(outcomes):
+        group = cohort.take(np.flatnonzero(cohort.follow_up.status == code))
+        panels[0, code].set_title(f"{outcome} ({len(group):,} subjects)")
+        for ax, marker, seen in zip(panels[:, code], model.marker_list, group.markers, strict=True):
+            points = np.column_stack([seen.time, seen.measurements.response / seen.measurements.trials])
+            lines = np.split(points, np.flatnonzero(first_rows(seen.measurements.subject))[1:])
+            shown = [lines[k] for k in spread(len(lines), MOST_LINES)]
+            ax.add_collection(LineCollection(shown, color=colour(code), alpha=0.2, linewidth=0.6))
+            edges = np.quantile(seen.time, np.arange(1, 12) / 12) if len(points) else []
+            periods = pd.DataFrame(points).groupby(np.searchsorted(edges, seen.time))
+            trend = periods.mean() if np.isin(points[:, 1], (0, 1)).all() else periods.median()
+            ax.plot(trend[0], trend[1], color="black", linewidth=1.8)
+            ax.set(xlabel=model.time, ylabel=str(marker.response) if code == 0 else None)
+    return panels

@@ -1,0 +1,83 @@
+"""The look that all plots share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, cast
+
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from jmstan.arrays import Array
+from jmstan.errors import Function, InputError, lists_arguments
+from jmstan.fit import Fit
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+GREY = "#777777"
+SETTINGS: Any = {
+    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": "medium",
+    "legend.frameon": False,
+    "legend.fontsize": "small",
+    "axes.formatter.use_mathtext": False,
+    "text.parse_math": False,  # a $ in a user's label stays a $
+}
+Fits = Fit | Mapping[str, Fit]
+
+
+def styled(plot: Function) -> Function:
+    checked = lists_arguments(plot)
+
+    @functools.wraps(plot)
+    def draw(*args: Any, **kwargs: Any) -> Any:
+        with mpl.rc_context(SETTINGS):
+            return checked(*args, **kwargs)
+
+    return cast(Function, draw)
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def one_axes(ax: Axes | None, size: tuple[float, float] = (5.2, 3.8)) -> Axes:
+    return ax or plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def grid(axes: Any, rows: int, columns: int, size: tuple[float, float] = (3.2, 2.6), **sharing: Any) -> Array:
+    """A (rows, columns) array: the given axes, or new ones of `size` inches each."""
+    if axes is None:
+        return plt.subplots(rows, columns, figsize=(size[0] * columns + 0.5, size[1] * rows + 0.4), layout="constrained", squeeze=False, **sharing)[1]
+    if np.size(axes) != rows * columns:
+        raise InputError(f"This plot needs {rows} by {columns} axes.")
+    return np.reshape(axes, (rows, columns))
+
+
+def wrapped(axes: Any, count: int, columns: int, size: tuple[float, float] = (3.2, 2.6), **sharing: Any) -> Array:
+    """`count` axes, filled row by row."""
+    if axes is not None:
+        return grid(axes, 1, count)[0]
+    panels = grid(None, -(-count // columns), min(columns, count), size, **sharing).ravel()
+    for unused in panels[count:]:
+        unused.remove()
+    return panels[:count]
+
+
+def band(ax: Axes, x: Any, middle: Any, lower: Any, upper: Any, shade: str, label: str | None = None, **line: Any) -> None:
+    ax.fill_between(x, lower, upper, color=shade, alpha=0.16, linewidth=0)
+    ax.plot(x, middle, color=shade, label=label, **line)
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(**options)
+
+
+def named(fits: Fits) -> dict[str | None, Fit]:
+    return {str(name): fit for name, fit in fits.items()} if isinstance(fits, Mapping) else {None: fits}

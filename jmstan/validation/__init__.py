@@ -1,0 +1,1 @@
+"""How well risks agree with outcomes."""
