@@ -10,34 +10,46 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jmstan import datasets, plots
-    from jmstan.checks.loo import Loo, compare
-    from jmstan.validation.accuracy import Accuracy, accuracy
-    from jmstan.validation.cross_validation import cross_validate
-    from jmstan.validation.evaluation import Evaluation
     from jmstan.baselines import Cox, Piecewise, Spline, Weibull
+    from jmstan.batches import batch, read_batch
+    from jmstan.checks.loo import Loo, compare
     from jmstan.errors import ConvergenceError, EngineError, InputError
+    from jmstan.files import read_table
     from jmstan.fit import Fit
     from jmstan.inference.options import FitOptions
     from jmstan.model import JointModel
     from jmstan.saving import load
     from jmstan.simulation import simulate
     from jmstan.spec.markers import Curve, Marker
+    from jmstan.validation.accuracy import Accuracy, accuracy
+    from jmstan.validation.cross_validation import cross_validate
+    from jmstan.validation.evaluation import Evaluation
 
 __all__ = [
+    "Accuracy",
     "ConvergenceError",
     "Cox",
     "Curve",
     "EngineError",
+    "Evaluation",
     "Fit",
     "FitOptions",
     "InputError",
     "JointModel",
+    "Loo",
     "Marker",
     "Piecewise",
     "Spline",
     "Weibull",
-    "datasets", "plots", "Loo", "compare", "Accuracy", "accuracy", "cross_validate", "Evaluation",
+    "accuracy",
+    "batch",
+    "compare",
+    "cross_validate",
+    "datasets",
     "load",
+    "plots",
+    "read_batch",
+    "read_table",
     "simulate",
 ]
 
@@ -48,6 +60,8 @@ _HOMES = {
     "validation.accuracy": ("Accuracy", "accuracy"),
     "validation.cross_validation": ("cross_validate",),
     "validation.evaluation": ("Evaluation",),
+    "batches": ("batch", "read_batch"),
+    "files": ("read_table",),
     "errors": ("ConvergenceError", "EngineError", "InputError"),
     "fit": ("Fit",),
     "inference.options": ("FitOptions",),

@@ -67,9 +67,7 @@ def combine(owner: Array, loadings: Array, values: Array) -> Array:
     if not loadings.size:
         return np.zeros((rows, *values.shape[2:]))
     if values.size == len(values) * width:
-        return np.einsum("mj,mj->m", loadings, values.reshape(-1, width)[owner]).reshape(
-            rows, *values.shape[2:]
-        )
+        return np.einsum("mj,mj->m", loadings, values.reshape(-1, width)[owner]).reshape(rows, *values.shape[2:])
     columns = (owner[:, None] * width + np.arange(width)).ravel()
     shape = (rows, len(values) * width)
     mixer = sparse.csr_array((loadings.ravel(), columns, np.arange(rows + 1) * width), shape=shape)

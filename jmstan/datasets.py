@@ -36,11 +36,9 @@ def pbc() -> Tables:
 
 
 def graft(subjects: int = 2584, seed: int = 1) -> Tables:
-    """Simulated kidney grafts with yearly creatinine, in the design of Asar et al., from GRAFT_MODEL and GRAFT_TRUTH."""
+    """Simulated kidney grafts with yearly creatinine, as in Asar et al., from GRAFT_MODEL and GRAFT_TRUTH."""
     rng = np.random.default_rng([seed, 1])
-    table = pd.DataFrame(
-        {"id": np.arange(subjects) + 1, "scr3": np.exp(rng.normal(4.87, 0.35, subjects)).round()}
-    )
+    table = pd.DataFrame({"id": np.arange(subjects) + 1, "scr3": np.exp(rng.normal(4.87, 0.35, subjects)).round()})
     table["age"] = np.clip(rng.normal(50, 13.5, subjects), 18, 85).round()
     for name, share in [("ar", 0.2), ("cv", 0.35), ("aci", 0.33), ("p2008", 0.55), ("gr", 0.17)]:
         table[name] = (rng.random(subjects) < share).astype(int)
@@ -76,15 +74,11 @@ def perfusion_truth(error_variance: float = 1.0) -> dict[str, float]:
     return truth
 
 
-def perfusion(
-    subjects: int = 500, error_variance: float = 1.0, censoring_rate: float = 2 / 3, seed: int = 1
-) -> Tables:
+def perfusion(subjects: int = 500, error_variance: float = 1.0, censoring_rate: float = 2 / 3, seed: int = 1) -> Tables:
     """Simulated kidneys from `perfusion_truth`, with exponential censoring: rates 0.37 and 1.07 censor 20% and 40%."""
     follow_up = np.random.default_rng([seed, 1]).exponential(1 / censoring_rate, subjects)
     truth = perfusion_truth(error_variance)
-    return simulate(
-        perfusion_model(), truth, subjects=subjects, times=PERFUSION_HOURS, follow_up=follow_up, seed=seed
-    )
+    return simulate(perfusion_model(), truth, subjects=subjects, times=PERFUSION_HOURS, follow_up=follow_up, seed=seed)
 
 
 def perfusion_application(seed: int = 1) -> Tables:
@@ -101,8 +95,6 @@ def perfusion_application(seed: int = 1) -> Tables:
     columns = ("Intercept", "age", "donor[DCD]", "region[B]", "region[C]")
     effects = [(-1.6, 0.006, 0.1, 0.05, -0.1), (-0.9, 0.008, 0.2, -0.1, 0.1), (1.0, -0.003, -0.1, 0.1, 0.0)]
     for name, values, spread in zip(_PHI, effects, (0.45, 0.7, 0.5), strict=True):
-        truth |= {f"{name}.{c}": x for c, x in zip(columns, values, strict=True)} | {
-            f"sd({name}.Intercept)": spread
-        }
+        truth |= {f"{name}.{c}": x for c, x in zip(columns, values, strict=True)} | {f"sd({name}.Intercept)": spread}
     model = perfusion_model("age + donor + region")
     return simulate(model, truth, subjects=table, times=PERFUSION_HOURS, follow_up=1.0, seed=seed)

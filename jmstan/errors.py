@@ -72,6 +72,6 @@ def lists_arguments(target: Function) -> Function:
         return function(*args, **kwargs)
 
     if inspect.isclass(target):
-        target.__init__ = checked
+        cast(Any, target).__init__ = checked
         return cast(Function, target)
     return cast(Function, checked)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from jmstan.cohort.cohort import Cohort
-from jmstan.cohort.tables import Visits
-from jmstan.errors import InputError, check_count, check_names, lists_arguments
+from jmstan.cohort.reading import read_cohort
+from jmstan.cohort.sources import Source, Tables, Visits, needed_columns, open_tables
+from jmstan.errors import InputError, check_names, lists_arguments
 from jmstan.inference.diagnostics import Diagnostics, mixing_table
 from jmstan.inference.draws import Draws
 from jmstan.maths.frozen import FrozenModel
 from jmstan.model import JointModel
-from jmstan.prediction.cases import Landmarks, read_cases, read_times
+from jmstan.prediction.cases import DRAWS, Effort, Landmarks, read_cases, read_times
 from jmstan.prediction.forecast import forecast_marker
 from jmstan.prediction.risk import predict_risk
 from jmstan.storage import PathLike
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from jmstan.validation.evaluation import Evaluation
 
 Times = float | Iterable[float]
-PREDICTION_DRAWS = 128
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,6 +39,7 @@ class Fit:
     diagnostics: the checks' worst values, what failed and what was mended.
     counts: the cohort's size, and everything that was skipped, dropped or filled.
     notes: what a reader of the estimates should know, such as a level without events.
+    changes: after `refit`, each parameter's shift from the earlier fit.
     """
 
     frozen: FrozenModel
@@ -51,9 +52,8 @@ class Fit:
     settings: Mapping[str, Any]
     versions: Mapping[str, str]
     cohort: Cohort | None = None
-    tables: tuple[Visits, pd.DataFrame | None] | None = (
-        None  # the columns that were read, for saving on request
-    )
+    tables: Tables | None = None  # the columns that were read, for saving on request
+    changes: pd.DataFrame | None = None
 
     @property
     def model(self) -> JointModel:
@@ -71,6 +71,14 @@ class Fit:
     def summary(self) -> pd.DataFrame:
         """Each population parameter on the user's scale."""
         return self._summary.copy()
+
+    def hazard_ratios(self) -> pd.DataFrame:
+        """exp of each event coefficient: its median and 95% interval. For a binary outcome, odds ratios."""
+        names = [name for hazard in self.frozen.hazards for name in hazard.coefficients]
+        with np.errstate(over="ignore"):
+            return np.exp(self._summary.loc[names, ["q50", "q2.5", "q97.5"]]).set_axis(
+                ["ratio", "lower", "upper"], axis=1
+            )
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -133,15 +141,17 @@ class Fit:
     def evaluate(
         self,
         visits: Visits,
-        subjects: pd.DataFrame | None = None,
+        subjects: Source | None = None,
         *,
         landmark: Times,
         horizon: Times,
-        comparator: bool | tuple[Visits, pd.DataFrame | None] = True,
+        comparator: bool | tuple[Visits, Source | None] = True,
         seed: int | None = None,
-        draws: int = PREDICTION_DRAWS,
+        draws: int = DRAWS,
         drop: str | Iterable[str] = (),
         check_units: bool = True,
+        workers: int | None = None,
+        client: Any = None,
     ) -> Evaluation:
         """Score this fit's predictions on a cohort with known outcomes.
 
@@ -151,52 +161,61 @@ class Fit:
         from jmstan.validation.evaluate import evaluate_tables
 
         tables, times = (visits, subjects), (landmark, horizon)
-        return evaluate_tables(self, tables, times, comparator, self.effort(draws, seed), drop, check_units)
+        return evaluate_tables(
+            self, tables, times, comparator, Effort.of(self, draws, seed, workers, client), drop, check_units
+        )
 
     @lists_arguments
     def predict(
         self,
         visits: Visits,
-        subjects: pd.DataFrame | None = None,
+        subjects: Source | None = None,
         *,
         landmark: Landmarks,
         horizon: Times,
         seed: int | None = None,
-        draws: int = PREDICTION_DRAWS,
+        draws: int = DRAWS,
         check_units: bool = True,
+        workers: int | None = None,
+        client: Any = None,
     ) -> pd.DataFrame:
         """The risk of the event within `horizon` after `landmark`, for subjects event-free at the landmark.
 
         landmark: a time, a list of times, or one for each subject (a Series or dict by id, or a column's name).
         seed: by default the fit's.
         draws: how many posterior draws to use. A hard subject gets up to four times as many.
+        workers, client: spread a large cohort over local processes or a Dask cluster, as in `jmstan.batch`.
 
         Columns: id, landmark, horizon, (cause,) risk, median, lower, upper (95%), mcse, and flag, which is
         empty unless there is a reason for caution.
         """
         cases = read_cases(self, visits, subjects, landmark, check_units)
         return predict_risk(
-            self, cases, read_times("horizon", horizon, positive=True), *self.effort(draws, seed)
+            self, cases, read_times("horizon", horizon, positive=True), Effort.of(self, draws, seed, workers, client)
         )[0]
 
     @lists_arguments
     def risk_draws(
         self,
         visits: Visits,
-        subjects: pd.DataFrame | None = None,
+        subjects: Source | None = None,
         *,
         landmark: Landmarks,
         horizon: Times,
         seed: int | None = None,
-        draws: int = PREDICTION_DRAWS,
+        draws: int = DRAWS,
         check_units: bool = True,
+        workers: int | None = None,
+        client: Any = None,
     ) -> pd.DataFrame:
         """The rows of `predict`, as an index, with one column of risks for each posterior draw."""
         cases, horizons = (
             read_cases(self, visits, subjects, landmark, check_units),
             read_times("horizon", horizon, positive=True),
         )
-        table, risks = predict_risk(self, cases, horizons, *self.effort(draws, seed), keep_draws=True)
+        table, risks = predict_risk(
+            self, cases, horizons, Effort.of(self, draws, seed, workers, client), keep_draws=True
+        )
         index = pd.MultiIndex.from_frame(table[list(table.columns[: table.columns.get_loc("risk")])])
         return pd.DataFrame(risks, index, pd.RangeIndex(draws, name="draw"))
 
@@ -204,16 +223,18 @@ class Fit:
     def forecast(
         self,
         visits: Visits,
-        subjects: pd.DataFrame | None = None,
+        subjects: Source | None = None,
         *,
         landmark: Landmarks,
         times: Times,
         marker: str | None = None,
         seed: int | None = None,
-        draws: int = PREDICTION_DRAWS,
+        draws: int = DRAWS,
         check_units: bool = True,
     ) -> pd.DataFrame:
-        """A marker's trajectory at `times`, given the history and survival up to the landmark; by default every marker's.
+        """A marker's trajectory at `times`, given the history and survival up to the landmark.
+
+        marker: by default every marker.
 
         mean, median, lower and upper describe the trajectory on the modelled (link) scale. predicted_lower and
         predicted_upper hold 95% of new measurements.
@@ -223,7 +244,7 @@ class Fit:
         cases, at = read_cases(self, visits, subjects, landmark, check_units), read_times("times", times)
         numbers = range(len(names)) if marker is None else [names.index(marker)]
         return pd.concat(
-            [forecast_marker(self, cases, k, at, *self.effort(draws, seed)) for k in numbers],
+            [forecast_marker(self, cases, k, at, Effort.of(self, draws, seed)) for k in numbers],
             ignore_index=True,
         )
 
@@ -234,6 +255,34 @@ class Fit:
 
         save(self, path, patient_data)
 
+    def refit(self, visits: Visits, subjects: Source | None = None, **options: Any) -> Fit:
+        """Fit the same model to new data, starting from this fit's estimates. The posterior is that of a cold fit.
+
+        `options` default to this fit's. The result's `changes` says which parameters moved.
+        """
+        from jmstan.inference.refitting import refit
+
+        return refit(self, visits, subjects, options)
+
+    def was_fitted_to(self, visits: Visits, subjects: Source | None = None) -> bool:
+        return self._read(visits, subjects).fingerprint == self.frozen.state["fingerprint"]
+
+    def with_data(self, visits: Visits, subjects: Source | None = None) -> Fit:
+        """A loaded fit with its training tables again, which the checks, effects and the comparator need."""
+        from jmstan.checks.reattach import reattach
+
+        tables = needed_columns(self.model, *open_tables(self.model, visits, subjects))
+        return replace(reattach(self, self._read(*tables)), tables=tables)
+
+    @lists_arguments
+    def report(
+        self, path: PathLike, evaluation: Evaluation | None = None, *, title: str = "Joint model report"
+    ) -> None:
+        """Write one self-contained HTML page. `evaluation` comes from `evaluate` or `jmstan.cross_validate`."""
+        from jmstan.report import write_report
+
+        write_report(self, path, evaluation, title)
+
     def __repr__(self) -> str:
         method = "prior only" if self.settings["prior_only"] else self.settings["method"]
         counts = ", ".join(f"{name} {count:,}" for name, count in self.counts.items())
@@ -243,19 +292,17 @@ class Fit:
             [str(self.model), f"Fitted by {method} to {counts}", "", table, "", str(self.diagnostics), *notes]
         )
 
-    def effort(self, draws: int, seed: int | None) -> tuple[int, int]:
-        check_count("draws", draws, 16, 10_000)
-        check_count("seed", seed or 0, 0, 2**63 - 1)
-        return int(draws), int(self.settings["seed"] if seed is None else seed)
-
     def training(self) -> Cohort:
         if self.cohort is None:
             raise InputError(
-                "This needs the training data, which the file did not hold. Save with patient_data=True."
+                "This needs the training data, which was not saved. Use with_data, or save with patient_data=True."
             )
         if self.draws.effects is None:
             raise InputError("This needs the subjects' effects, which a prior-only fit does not have.")
         return self.cohort
+
+    def _read(self, visits: Visits, subjects: Source | None) -> Cohort:
+        return read_cohort(self.model, visits, subjects, self.settings["drop"], check_units=False)
 
     @cached_property
     def _loo(self) -> Loo:
@@ -267,9 +314,7 @@ class Fit:
     def _summary(self) -> pd.DataFrame:
         draws = {name: self.draws.parameters[name] for name in self.names}
         values = np.array([chains.ravel() for chains in draws.values()])
-        table = pd.DataFrame(
-            {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}, index=list(draws)
-        )
+        table = pd.DataFrame({"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}, index=list(draws))
         table[["q2.5", "q50", "q97.5"]] = np.quantile(values, [0.025, 0.5, 0.975], axis=1).T
         table = table.join(mixing_table(draws))
         table.attrs["converged"] = self.converged

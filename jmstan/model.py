@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from jmstan.baselines import Baseline, as_baseline
+from jmstan.baselines.logistic import Logistic
 from jmstan.errors import InputError, check_names, listing, lists_arguments
 from jmstan.formula.syntax import Node, names_in
+from jmstan.model_file import read_model, write_model
 from jmstan.spec.events import Cause, parse_cause
 from jmstan.spec.laws import EFFECT_LAWS, ERROR_LAWS, FAMILIES, Law, parse_law
 from jmstan.spec.markers import Curve, Marker
 from jmstan.spec.priors import parse_priors
+from jmstan.storage import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jmstan.cohort.tables import Visits
+    from jmstan.cohort.sources import Source, Visits
     from jmstan.fit import Fit
 
 
 @lists_arguments
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class JointModel:
     """A joint model of repeated measurements and an event time. docs/models.md has its mathematics.
 
@@ -50,17 +54,37 @@ class JointModel:
     def __post_init__(self) -> None:
         if not isinstance(self.time, str) or not isinstance(self.independent_markers, bool):
             raise InputError("time must be a column's name, and independent_markers True or False.")
+        for name in ("markers", "event", "baseline", "priors"):
+            object.__setattr__(self, name, copy.deepcopy(getattr(self, name)))
         parse_priors(self.priors)
         _ = self.id, self.effects_law, self.baselines
         self._check_markers()
         self._check_causes()
 
-    def fit(self, visits: Visits, subjects: pd.DataFrame | None = None, **options: Any) -> Fit:
+    def fit(self, visits: Visits, subjects: Source | None = None, **options: Any) -> Fit:
         """Fit the model. `options` are those of `jmstan.FitOptions`, such as seed, draws and engine."""
         from jmstan.inference.fitting import fit_model
         from jmstan.inference.options import FitOptions
 
         return fit_model(self, visits, subjects, FitOptions(**options))
+
+    def check(self, visits: Visits, subjects: Source | None = None, **options: Any) -> pd.Series:
+        """Make every check that `fit` would, without sampling, and describe the cohort."""
+        from jmstan.cohort.description import describe_cohort
+        from jmstan.cohort.reading import read_cohort
+        from jmstan.inference.fitting import prepare
+        from jmstan.inference.options import FitOptions
+
+        settings = FitOptions(**options)
+        cohort = read_cohort(self, visits, subjects, settings.drop, settings.check_units)
+        return describe_cohort(prepare(self, cohort, settings)[0].frozen, cohort)
+
+    @classmethod
+    def from_toml(cls, path: PathLike) -> JointModel:
+        return cls(**read_model(path))
+
+    def to_toml(self, path: PathLike) -> None:
+        write_model(self.to_dict(), path)
 
     @cached_property
     def marker_list(self) -> tuple[Marker, ...]:
@@ -74,18 +98,22 @@ class JointModel:
 
     @cached_property
     def baselines(self) -> tuple[Baseline, ...]:
+        if self.is_binary:
+            return (Logistic(),)
         if not isinstance(self.baseline, Mapping) or "kind" in self.baseline:
             return (as_baseline(self.baseline),) * len(self.causes)
         names = [cause.name for cause in self.causes]
         check_names("cause", self.baseline, [*names, "kind"])
         return tuple(as_baseline(self.baseline.get(name, "weibull")) for name in names)
 
+    @property
+    def is_binary(self) -> bool:
+        return any(cause.is_binary for cause in self.causes)
+
     @cached_property
     def families(self) -> tuple[Law, ...]:
         errors = parse_law("errors", self.errors, ERROR_LAWS)
-        return tuple(
-            parse_law("family", m.family, FAMILIES) if m.family else errors for m in self.marker_list
-        )
+        return tuple(parse_law("family", m.family, FAMILIES) if m.family else errors for m in self.marker_list)
 
     @cached_property
     def effects_law(self) -> Law:
@@ -94,9 +122,7 @@ class JointModel:
     @cached_property
     def id(self) -> str:
         """The column that names the subject."""
-        brackets = [
-            bracket for marker in self.marker_list for part in marker.parts for bracket in part.random
-        ]
+        brackets = [bracket for marker in self.marker_list for part in marker.parts for bracket in part.random]
         groups = names_in(*(bracket.group for bracket in brackets))
         if len(groups) != 1:
             found = f"found {listing(groups)}" if groups else "found none"
@@ -111,9 +137,22 @@ class JointModel:
     def event_covariates(self) -> tuple[Node, ...]:
         return tuple(factor for cause in self.causes for factor in cause.covariates)
 
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that the model reads."""
+        outcomes = [node for cause in self.causes for node in cause.outcome]
+        markers = [name for marker in self.marker_list for name in (marker.name, *marker.option_columns)]
+        return (self.id, self.time, *markers, *names_in(*outcomes, *self.marker_covariates, *self.event_covariates))
+
     def to_dict(self) -> dict[str, Any]:
         """The constructor's arguments as plain data, defaults left out."""
         return _plain(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JointModel) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash(self.columns)
 
     def __str__(self) -> str:
         from jmstan.spec.display import describe_model
@@ -125,9 +164,7 @@ class JointModel:
         labels += [name for m in self.marker_list if isinstance(m, Curve) for name in m.parameters]
         labels += ["baseline", "effects"]
         if repeated := [label for label in labels if labels.count(label) > 1]:
-            raise InputError(
-                f"The name {listing(repeated)} would label two groups of parameters. Rename one."
-            )
+            raise InputError(f"The name {listing(repeated)} would label two groups of parameters. Rename one.")
         for marker, law in zip(self.marker_list, self.families, strict=True):
             if marker.censored and law.name not in ("normal", "t"):
                 raise InputError(f'{marker.name}: detection limits need the family "normal" or "t".')
@@ -135,15 +172,20 @@ class JointModel:
                 allowed = [*marker.parameters, self.time]
                 check_names(f"name in the curve of {marker.name}", marker.expression.names, allowed)
                 if self.time in (*names_in(*marker.factors), *marker.parameters):
-                    raise InputError(
-                        f"The parameters of the curve {marker.name} cannot depend on {self.time}."
-                    )
+                    raise InputError(f"The parameters of the curve {marker.name} cannot depend on {self.time}.")
         if self.errors != "normal" and all(marker.family for marker in self.marker_list):
             raise InputError(f"errors={self.errors!r} applies to no marker, as each has a family of its own.")
 
     def _check_causes(self) -> None:
         if len({(cause.entry, cause.exit) for cause in self.causes}) != 1:
             raise InputError("Give at least one event formula, and the same times in each cause's Surv().")
+        if self.is_binary and not all(marker.before_followup for marker in self.marker_list):
+            raise InputError(
+                "The event's left side must be Surv(exit, status). A binary outcome needs markers that are "
+                "measured before it: before_followup=True."
+            )
+        if self.is_binary and (len(self.causes) > 1 or self.causes[0].strata or self.baseline != "weibull"):
+            raise InputError("A binary outcome has one formula, without strata or a baseline.")
         for cause in self.causes:
             if self.time in names_in(*cause.strata) or any(
                 term and set(names_in(*term)) == {self.time} for term in cause.terms
@@ -167,11 +209,7 @@ def _as_marker(given: object) -> Marker:
 def _plain(value: Any) -> Any:
     if isinstance(value, JointModel | Marker | Baseline):
         chosen = {f.name: _plain(getattr(value, f.name)) for f in fields(value)}
-        chosen = {
-            f.name: chosen[f.name]
-            for f in fields(value)
-            if f.default is MISSING or chosen[f.name] != f.default
-        }
+        chosen = {f.name: chosen[f.name] for f in fields(value) if f.default is MISSING or chosen[f.name] != f.default}
         return {"kind": value.kind, **chosen} if isinstance(value, Baseline) else chosen
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}

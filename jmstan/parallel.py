@@ -45,14 +45,27 @@ class Workers:
             results[number] = result
         return [results[number] for number in range(len(tasks))]
 
-    def run(self, function: Callable[..., Any], tasks: Iterable[tuple[Any, Task]], total: int) -> Iterator[tuple[Any, Any]]:
-        """Each task's key with its result or exception, as they finish. Tasks are drawn only as workers need them."""
-        with progress_bar(self.progress, total=total, unit="task") as bar:
-            for outcome in self._outcomes(function, iter(tasks), min(self.count or available_cores(), total)):
+    def run(
+        self, function: Callable[..., Any], tasks: Iterable[tuple[Any, Task] | None], total: int
+    ) -> Iterator[tuple[Any, Any]]:
+        """Each task's key with its result or exception, as they finish.
+
+        Tasks are drawn only as workers need them. None stands for one that turns out not to be needed.
+        """
+        with progress_bar(self.progress if total > 1 else False, total=total, unit="task") as bar:
+
+            def needed() -> Iterator[tuple[Any, Task]]:
+                for task in tasks:
+                    bar.update(task is None)
+                    yield from [task] if task else []
+
+            for outcome in self._outcomes(function, needed(), min(self.count or available_cores(), total)):
                 bar.update()
                 yield outcome
 
-    def _outcomes(self, function: Callable[..., Any], tasks: Iterator[tuple[Any, Task]], count: int) -> Iterator[tuple[Any, Any]]:
+    def _outcomes(
+        self, function: Callable[..., Any], tasks: Iterator[tuple[Any, Task]], count: int
+    ) -> Iterator[tuple[Any, Any]]:
         if self.client is None and count <= 1:
             yield from ((key, _attempt(function, *task)) for key, task in tasks)
             return
@@ -84,7 +97,9 @@ class Workers:
                 yield pool, lambda: 2 * max(sum(client.nthreads().values()), 1)
 
 
-def _drain(executor: Executor, window: Callable[[], int], function: Callable[..., Any], tasks: Iterator[tuple[Any, Task]]) -> Any:
+def _drain(
+    executor: Executor, window: Callable[[], int], function: Callable[..., Any], tasks: Iterator[tuple[Any, Task]]
+) -> Any:
     """Yields outcomes, and returns the tasks that were lost with a broken pool."""
     running: dict[Future[Any], tuple[Any, Task]] = {}
     lost: list[tuple[Any, Task]] = []

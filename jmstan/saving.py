@@ -30,16 +30,13 @@ _PLAIN = ("names", "counts", "notes", "prior_texts", "settings", "versions")
 def draws_tree(fit: Fit) -> xr.DataTree:
     def group(arrays: Mapping[str, Array]) -> xr.Dataset:
         variables = {
-            _variable(name): (("chain", "draw", f"{_variable(name)}_dim_0")[: x.ndim], x)
-            for name, x in arrays.items()
+            _variable(name): (("chain", "draw", f"{_variable(name)}_dim_0")[: x.ndim], x) for name, x in arrays.items()
         }
         chains, draws = next(iter(arrays.values())).shape[:2]
         return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
 
     # Fixed degrees of freedom are not parameters.
-    shown = {
-        name: x for name, x in fit.draws.parameters.items() if name in fit.names or not name.endswith(".df")
-    }
+    shown = {name: x for name, x in fit.draws.parameters.items() if name in fit.names or not name.endswith(".df")}
     groups = {"prior" if fit.settings["prior_only"] else "posterior": group(shown)}
     if statistics := dict(fit.draws.statistics):
         groups["sample_stats"] = group(statistics | {"diverging": statistics["diverging"].astype(bool)})
@@ -51,6 +48,12 @@ def _variable(name: str) -> str:
 
 
 def save(fit: Fit, path: PathLike, patient_data: bool) -> None:
+    contents = as_netcdf(fit, patient_data)
+    with replacing(path) as temporary:
+        temporary.write_bytes(contents)
+
+
+def as_netcdf(fit: Fit, patient_data: bool) -> bytes:
     tree = draws_tree(fit)
     record = {name: getattr(fit, name) for name in _PLAIN}
     record |= {
@@ -58,6 +61,7 @@ def save(fit: Fit, path: PathLike, patient_data: bool) -> None:
         "state": fit.frozen.state,
         "diagnostics": asdict(fit.diagnostics),
     }
+    record["changes"] = None if fit.changes is None else fit.changes.to_dict("tight")
     record["variables"] = {_variable(name): name for name in fit.draws.parameters}
     tree["model"] = xr.Dataset({"json": _as_bytes("json", record)})
     if patient_data:
@@ -66,9 +70,7 @@ def save(fit: Fit, path: PathLike, patient_data: bool) -> None:
             raise InputError("This fit was made from part of a cohort, and has no tables to save.")
         visits, subjects = fit.tables
         tables = (
-            {name: _table(table) for name, table in visits.items()}
-            if isinstance(visits, Mapping)
-            else _table(visits)
+            {name: _table(table) for name, table in visits.items()} if isinstance(visits, Mapping) else _table(visits)
         )
         data = {
             "visits": tables,
@@ -79,8 +81,7 @@ def save(fit: Fit, path: PathLike, patient_data: bool) -> None:
         effects = (("chain", "kept_draw", "subject", "effect"), fit.draws.effects)
         tree["patients"] = xr.Dataset({"json": _as_bytes("json", data), "effects": effects})
     tree.attrs = {"jmstan_format": FORMAT, "sha256": _checksum(tree)}
-    with replacing(path) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+    return bytes(tree.to_netcdf(engine="h5netcdf"))
 
 
 def load(path: PathLike) -> Fit:
@@ -103,46 +104,41 @@ def _read(path: Path) -> xr.DataTree:
     if not isinstance(version, int | np.integer):
         raise InputError(f"{path} is not a saved jmstan fit.")
     if version > FORMAT:
-        raise InputError(
-            f"{path} has the newer format {version}; this jmstan reads up to {FORMAT}. Upgrade jmstan."
-        )
+        raise InputError(f"{path} has the newer format {version}; this jmstan reads up to {FORMAT}. Upgrade jmstan.")
     if tree.attrs.get("sha256") != _checksum(tree):
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
     return tree
 
 
 def _fit(tree: xr.DataTree) -> Fit:
-    record = json.loads(tree["model/json"].values.tobytes())
+    record = json.loads(_group(tree, "model")["json"].values.tobytes())
     frozen, settings = FrozenModel(JointModel(**record["model"]), record["state"]), record["settings"]
     group = tree["prior" if settings["prior_only"] else "posterior"]
     parameters = {record["variables"][name]: variable.values for name, variable in group.data_vars.items()}
     statistics = (
-        {str(name): x.values for name, x in tree["sample_stats"].data_vars.items()}
-        if "sample_stats" in tree
-        else {}
+        {str(name): x.values for name, x in tree["sample_stats"].data_vars.items()} if "sample_stats" in tree else {}
     )
-    diagnostics = {name: tuple(x) if isinstance(x, list) else x for name, x in record["diagnostics"].items()}
+    diagnostics: dict[str, Any] = {
+        name: tuple(x) if isinstance(x, list) else x for name, x in record["diagnostics"].items()
+    }
     plain: dict[str, Any] = {
         name: tuple(record[name]) if name in ("names", "notes") else record[name] for name in _PLAIN
     }
-    fit = Fit(
-        frozen=frozen, draws=Draws(parameters, statistics), diagnostics=Diagnostics(**diagnostics), **plain
-    )
+    plain["changes"] = record["changes"] and pd.DataFrame.from_dict(record["changes"], "tight")
+    fit = Fit(frozen=frozen, draws=Draws(parameters, statistics), diagnostics=Diagnostics(**diagnostics), **plain)
     if "patients" not in tree:
         return fit
-    data = json.loads(tree["patients/json"].values.tobytes())
+    data = json.loads(_group(tree, "patients")["json"].values.tobytes())
     tables = data["visits"]
-    visits = (
-        {name: _frame(table) for name, table in tables.items()}
-        if isinstance(tables, dict)
-        else _frame(tables)
-    )
+    visits = {name: _frame(table) for name, table in tables.items()} if isinstance(tables, dict) else _frame(tables)
     subjects = data["subjects"] and _frame(data["subjects"])
     cohort = read_cohort(fit.model, visits, subjects, settings["drop"], check_units=False)
-    draws = replace(fit.draws, effects=tree["patients/effects"].values, thinning=data["thinning"])
-    return replace(
-        fit, draws=draws, cohort=cohort.take(cohort.ids.get_indexer(data["ids"])), tables=(visits, subjects)
-    )
+    draws = replace(fit.draws, effects=_group(tree, "patients")["effects"].values, thinning=data["thinning"])
+    return replace(fit, draws=draws, cohort=cohort.take(cohort.ids.get_indexer(data["ids"])), tables=(visits, subjects))
+
+
+def _group(tree: xr.DataTree, name: str) -> xr.Dataset:
+    return tree.children[name].to_dataset()
 
 
 def _as_bytes(dimension: str, record: object) -> tuple[str, Array]:
@@ -154,7 +150,7 @@ def _checksum(tree: xr.DataTree) -> str:
     digest = hashlib.sha256()
     for node in sorted(tree.subtree, key=lambda node: node.path):
         for name in sorted(map(str, node.data_vars)):
-            values = node[name].values
+            values = node.dataset[name].values
             digest.update(f"{node.path}/{name}{values.shape}".encode())
             digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
     return digest.hexdigest()
@@ -172,8 +168,5 @@ def _table(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
 
 def _frame(columns: list[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(
-        {
-            c["name"]: pd.Categorical(c["values"], c["levels"]) if "levels" in c else c["values"]
-            for c in columns
-        }
+        {c["name"]: pd.Categorical(c["values"], c["levels"]) if "levels" in c else c["values"] for c in columns}
     )

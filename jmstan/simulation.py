@@ -38,8 +38,9 @@ def simulate(
     *,
     subjects: int | pd.DataFrame,
     times: Sequence[float] | Array | pd.DataFrame,
-    follow_up: float | Sequence[float] | Array | str,
+    follow_up: float | Sequence[float] | Array | str | None = None,
     seed: int | None = None,
+    keep_effects: bool = False,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A simulated cohort, as the visit and subject tables that `fit` takes.
 
@@ -48,7 +49,9 @@ def simulate(
     subjects: a number, or a table of ids and covariates. With Surv(entry, exit, status) it has the entry column,
         and may have a row for each change of a covariate. Subjects who fail before entry are left out.
     times: the planned visit times, or a table of each subject's planned visits. Those after exit are left out.
-    follow_up: the censoring time: one for all, one for each row of `subjects`, or a column of it.
+    follow_up: the censoring time: one for all, one for each row of `subjects`, or a column of it. A binary
+        outcome has none.
+    keep_effects: add each subject's true effects to the subject table, as columns named like the effects.
     """
     fit, model = (model, model.model) if isinstance(model, Fit) else (None, model)
     if not isinstance(subjects, pd.DataFrame):
@@ -63,21 +66,19 @@ def simulate(
         frozen, average_draws(fit.draws.flat) if fit else {}, {} if parameters is None else dict(parameters)
     )
 
-    rng = np.random.default_rng(seed)
+    rng, follow_up = np.random.default_rng(seed), 2.0 if model.is_binary else follow_up
     effects = frozen.effects.draw(rng, values, len(cohort))
     exit_time, cause = _censoring(follow_up, subjects, cohort, model.id), np.zeros(len(cohort), int)
     for hazard in frozen.hazards:
         budget = rng.exponential(size=len(cohort))
         for rows in np.array_split(np.arange(len(cohort)), -(-len(cohort) // BATCH)):
-            time = _event_times(
-                hazard, cohort.take(rows), values, effects[rows], budget[rows], exit_time[rows]
-            )
+            time = _event_times(hazard, cohort.take(rows), values, effects[rows], budget[rows], exit_time[rows])
             failed = rows[np.isfinite(time)]
             exit_time[failed], cause[failed] = time[np.isfinite(time)], hazard.number
-    return (
-        _visit_table(frozen, cohort, planned, values, effects, exit_time, rng),
-        _subject_table(model, cohort, subjects, exit_time, cause),
-    )
+    table = _subject_table(model, cohort, subjects, exit_time, cause)
+    if keep_effects:
+        table[list(frozen.effects.names)] = effects[cohort.ids.get_indexer(table[model.id]), :, 0, 0]
+    return _visit_table(frozen, cohort, planned, values, effects, exit_time, rng), table
 
 
 def _planned_visits(model: JointModel, subjects: pd.DataFrame, times: Any) -> pd.DataFrame:
@@ -86,9 +87,7 @@ def _planned_visits(model: JointModel, subjects: pd.DataFrame, times: Any) -> pd
         check_count("The number of planned visits", len(ids) * np.size(times), 1, limits.VISITS)
         times = ids.merge(pd.DataFrame({model.time: np.ravel(times)}), how="cross")
     # Any valid value will do: only the layout is read.
-    return times.assign(
-        **{marker.name: invert(marker.response, np.ones(len(times))) for marker in model.marker_list}
-    )
+    return times.assign(**{marker.name: invert(marker.response, np.ones(len(times))) for marker in model.marker_list})
 
 
 def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]) -> dict[str, Array]:
@@ -146,9 +145,7 @@ def _event_times(
     failing = np.flatnonzero(excess(end, np.arange(len(cohort))) > 0)
     result = np.full(len(cohort), np.inf)
     if len(failing):
-        found = elementwise.find_root(
-            excess, (0.0, end[failing]), args=(failing,), tolerances={"xrtol": 1e-9}
-        )
+        found = elementwise.find_root(excess, (0.0, end[failing]), args=(failing,), tolerances={"xrtol": 1e-9})
         result[failing] = found.x
         if isinstance(hazard.baseline, Cox):
             jumps = np.unique(hazard.baseline.jumps.imag)
@@ -171,9 +168,7 @@ def _visit_table(
     table, subject, time = planned.iloc[order].reset_index(drop=True), subject[order], time[order]
     for trajectory in frozen.trajectories:
         marker = trajectory.marker
-        frame = Frame(
-            {name: table[name].to_numpy(float) for name in marker.option_columns}, subject, cohort.ids
-        )
+        frame = Frame({name: table[name].to_numpy(float) for name in marker.option_columns}, subject, cohort.ids)
         layout = Measurements(subject, time * 0, option_values(marker.trials, frame, 1.0), subject * 0)
         mean = trajectory.value(cohort.marker_covariates, subject, time, time).evaluate(values, effects)
         measured = invert(marker.response, trajectory.family.draw(rng, layout, mean, values)[:, 0, 0])
@@ -201,7 +196,8 @@ def _subject_table(
     table, subject, start = subjects.iloc[order].reset_index(drop=True), subject[order], start[order]
     last = last_rows(subject)
     exit_node = model.causes[0].exit
-    table[names_in(exit_node)[0]] = invert(exit_node, np.where(last, exit_time[subject], np.roll(start, -1)))
+    if not model.is_binary:
+        table[names_in(exit_node)[0]] = invert(exit_node, np.where(last, exit_time[subject], np.roll(start, -1)))
     for name in names_in(*(each.status for each in model.causes)):
         claims = {k + 1: each.status for k, each in enumerate(model.causes) if name in names_in(each.status)}
         table[name] = status_column(claims, np.where(last, cause[subject], 0))

@@ -18,7 +18,9 @@ ASSOCIATIONS = (
     "value(bili) + value(bili):log(year + 1)",
 )
 SPLINE = "log(bili) ~ ns(year, 2) * sex + (ns(year, 2) | id)"
-CURVE = jm.Curve("log(bili) ~ a + b * (1 - exp(-exp(c) * year))", {"a": "age + (1 | id)", "b": "1 + (1 | id)", "c": "1"})
+CURVE = jm.Curve(
+    "log(bili) ~ a + b * (1 - exp(-exp(c) * year))", {"a": "age + (1 | id)", "b": "1 + (1 | id)", "c": "1"}
+)
 CAUSES = {cause: f'Surv(years, status == "{cause}") ~ age + value(bili)' for cause in ("death", "transplant")}
 
 
@@ -36,7 +38,12 @@ MODELS = {
     **{
         f"{effects} effects, {errors} errors": pbc_model("value(bili) + slope(bili)", effects=effects, errors=errors)
         for effects, errors in [
-            ("normal", "t"), ("t", "normal"), ("t", "t"), ("t(4)", "t(3)"), ("normal", "subject-t"), ("t", "subject-t(5)"),
+            ("normal", "t"),
+            ("t", "normal"),
+            ("t", "t"),
+            ("t(4)", "t(3)"),
+            ("normal", "subject-t"),
+            ("t", "subject-t(5)"),
         ]
     },
     **{
@@ -50,18 +57,26 @@ MODELS = {
     "own priors": pbc_model(
         errors="t",
         priors={
-            "event.trt": "uniform(-1, 2)", "event.value(bili)": "gamma(2, 1)", "bili.df": "exponential(0.1)",
-            "sd": "lognormal(-1, 1)", "cor": "normal(0.2, 0.5)", "bili.Intercept": "student_t(4, 1, 2)",
+            "event.trt": "uniform(-1, 2)",
+            "event.value(bili)": "gamma(2, 1)",
+            "bili.df": "exponential(0.1)",
+            "sd": "lognormal(-1, 1)",
+            "cor": "normal(0.2, 0.5)",
+            "bili.Intercept": "student_t(4, 1, 2)",
             "bili.sigma": "inv_gamma(3, 1)",
         },
     ),
-    "spline trajectory": pbc_model("value(bili) + slope(bili) + area(bili)", SPLINE, errors="t", priors={"cor": "lkj(3)"}),
+    "spline trajectory": pbc_model(
+        "value(bili) + slope(bili) + area(bili)", SPLINE, errors="t", priors={"cor": "lkj(3)"}
+    ),
     "three effects, Gaussian": pbc_model("slope(bili)", SPLINE, priors={"covariance": "inv_wishart(5, 0.5)"}),
     "intercept only": _event("Surv(years, death) ~ 1", "log(bili) ~ 1 + (1 | id)"),
     "slope without intercept": pbc_model(markers="log(bili) ~ year + (0 + year | id)", effects="t"),
     "no fixed effects": pbc_model(markers="log(bili) ~ 0 + (year | id)"),
     "uncorrelated effects": pbc_model(markers="log(bili) ~ year + (year || id)", effects="t"),
-    "changing covariate": pbc_model("value(bili) + average(bili)", "log(bili) ~ year + dose + pmax(year - switch, 0) + (1 | id)"),
+    "changing covariate": pbc_model(
+        "value(bili) + average(bili)", "log(bili) ~ year + dose + pmax(year - switch, 0) + (1 | id)"
+    ),
     "curve": pbc_model("value(bili) + slope(bili) + area(bili) + a:trt", CURVE, effects="t", errors="t"),
     "curve, Cox": pbc_model("a + slope(bili)", CURVE, baseline="cox"),
     "second Gaussian marker": _second("albumin ~ year + sex + (1 | id)"),
@@ -77,7 +92,7 @@ MODELS = {
     ),
     "competing risks": _event(CAUSES, effects="t"),
     "competing risks, two baselines": _event(CAUSES, baseline={"death": "cox", "transplant": "piecewise"}),
-}  # fmt: skip
+}
 
 
 def tables_for(model, count):

@@ -42,7 +42,7 @@ def set_up(name):
     model = MODELS[name]
     cohort = read_cohort(model, *tables_for(model, 24))
     posterior = Posterior.of(freeze(model, cohort), cohort)
-    rng, plain = np.random.default_rng(1), posterior.rough_whitening({})
+    rng, plain = np.random.default_rng(1), posterior.rough_whitening()
 
     def noise(like):
         return rng.normal(0, 0.1, like.shape)

@@ -88,6 +88,10 @@ class Baseline(ABC):
     def nodes(self, intervals: Intervals, stratum: Array, grid: Grid) -> Nodes:
         return gauss_nodes(intervals, stratum, grid.count)
 
+    def hazard(self, log_hazard: Array) -> Array:
+        """In place. exp(500) means certain failure as much as infinity does, and stays usable in sums."""
+        return np.exp(np.minimum(log_hazard, 500, out=log_hazard), out=log_hazard)
+
     def weights(self, nodes: Nodes, parameters: Parameters, prefix: str) -> Array:
         """(nodes, draws or 1): the cumulative hazard is the sum of weight * exp(log hazard)."""
         return nodes.weight[:, None]
@@ -107,12 +111,7 @@ def increasing(what: str, given: Any, most: float = MOST_CUTS) -> tuple[float, .
         times = np.array(given, float, ndmin=1)
     except (TypeError, ValueError):
         times = np.array([np.nan])
-    if (
-        times.ndim > 1
-        or len(times) > most
-        or not np.isfinite(times).all()
-        or (np.diff(times, prepend=0) <= 0).any()
-    ):
+    if times.ndim > 1 or len(times) > most or not np.isfinite(times).all() or (np.diff(times, prepend=0) <= 0).any():
         limit = f", at most {most}" if most < np.inf else ""
         raise InputError(f"{what} must be positive times in increasing order{limit}; got {given!r}.")
     return tuple(times.tolist())

@@ -65,11 +65,7 @@ class Cox(Baseline):
         if self.times is not None:
             object.__setattr__(self, "times", tuple(map(float, self.times)))
             object.__setattr__(self, "strata", tuple(map(int, self.strata or [0] * len(self.times))))
-            if (
-                not len(self.jumps)
-                or (self.jumps.imag <= 0).any()
-                or (self.jumps[1:] <= self.jumps[:-1]).any()
-            ):
+            if not len(self.jumps) or (self.jumps.imag <= 0).any() or (self.jumps[1:] <= self.jumps[:-1]).any():
                 raise InputError("times must be positive and increasing within each stratum.")
 
     def placed(self, outcomes: Outcomes) -> Self:
@@ -97,9 +93,7 @@ class Cox(Baseline):
         self, prefix: str, names: Sequence[Sequence[str]], outcomes: Outcomes, centre: Mapping[str, float]
     ) -> list[Parameter]:
         # The jumps are those of a typical subject; this offset converts them to covariates of zero.
-        return [
-            Parameter(name, "offset", 0.0, centring={name: 1.0, **centre}, fixed=True) for (name,) in names
-        ]
+        return [Parameter(name, "offset", 0.0, centring={name: 1.0, **centre}, fixed=True) for (name,) in names]
 
     def nodes(self, intervals: Intervals, stratum: Array, grid: Grid) -> SpanNodes:
         times, count = self.jumps.imag, grid.count if grid.varies else 1
@@ -109,9 +103,7 @@ class Cox(Baseline):
             for time in (intervals.start, intervals.stop)
         )
         cuts = np.linspace(0, times.max(), count - width + 2)[1:-1]
-        edges = np.flatnonzero(
-            np.r_[True, np.diff(pairs(self.jumps.real, np.searchsorted(cuts, times))) != 0, True]
-        )
+        edges = np.flatnonzero(np.r_[True, np.diff(pairs(self.jumps.real, np.searchsorted(cuts, times))) != 0, True])
         low = np.searchsorted(edges, first, side="right") - 1
         piece, row = ranges(low, np.where(last > first, np.searchsorted(edges, last), low))
         first, last = np.maximum(first[row], edges[piece]), np.minimum(last[row], edges[piece + 1])
@@ -166,11 +158,9 @@ def _interpolation(start: Array, length: Array, fraction: Array) -> Array:
     width, power = len(fraction), np.arange(len(fraction))
     degree = (length[:, None] ** power[1:] >= 1 / MOST_CANCELLATION).sum(axis=1)
     fits = np.zeros((width, width, width))
-    for top in power:
+    for top in range(width):
         fits[top, :, : top + 1] = np.linalg.pinv(np.vander(fraction, top + 1, increasing=True)).T
     # ((x - start) / length)^k by the binomial theorem
     rest = np.maximum(power[:, None] - power, 0)
     scale = np.where(power <= degree[:, None], length[:, None], 1.0) ** -power.astype(float)
-    return fits[degree] @ (
-        special.comb(power[:, None], power) * (-start[:, None, None]) ** rest * scale[:, :, None]
-    )
+    return fits[degree] @ (special.comb(power[:, None], power) * (-start[:, None, None]) ** rest * scale[:, :, None])

@@ -32,9 +32,7 @@ class Piecewise(Baseline):
         if self.cuts is None:
             return replace(self, cuts=inner_quantiles(outcomes, 3))
         if self.cuts and self.cuts[-1] >= outcomes.end:
-            raise InputError(
-                f"The cut {self.cuts[-1]:g} is past all follow-up, which ends at {outcomes.end:g}."
-            )
+            raise InputError(f"The cut {self.cuts[-1]:g} is past all follow-up, which ends at {outcomes.end:g}.")
         return self
 
     @property
@@ -46,11 +44,7 @@ class Piecewise(Baseline):
         return np.array(self.cuts, float)
 
     def describe(self) -> str:
-        cuts = (
-            "the quartiles of the event times"
-            if self.cuts is None
-            else ", ".join(f"{c:.4g}" for c in self.cuts)
-        )
+        cuts = "the quartiles of the event times" if self.cuts is None else ", ".join(f"{c:.4g}" for c in self.cuts)
         return f"h0(t) = exp(log_rate[k]) on piece k, cut at {cuts or 'no time'}"
 
     def rows(self) -> list[tuple[str, ...]]:

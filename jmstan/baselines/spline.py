@@ -53,11 +53,7 @@ class Spline(Baseline):
         return np.array(self.knots, float)
 
     def describe(self) -> str:
-        knots = (
-            "quantiles of the event times"
-            if self.knots is None
-            else ", ".join(f"{k:.4g}" for k in self.knots)
-        )
+        knots = "quantiles of the event times" if self.knots is None else ", ".join(f"{k:.4g}" for k in self.knots)
         return f"log h0(t) = sum of spline[k] * B_k(t), penalised cubic B-splines with knots at {knots}"
 
     def rows(self) -> list[tuple[str, ...]]:
@@ -82,9 +78,7 @@ class Spline(Baseline):
                 Parameter(stratum[1], "spline", first.start, centring=rows[1]),
             ]
             result += [
-                Parameter(
-                    name, "spline", first.start, centring=row, shrunk_by=smoothing, information=events * size
-                )
+                Parameter(name, "spline", first.start, centring=row, shrunk_by=smoothing, information=events * size)
                 for name, row, size in zip(stratum[2:], rows[2:], sizes, strict=True)
             ]
         return result

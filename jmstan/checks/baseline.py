@@ -54,5 +54,6 @@ def _rate(hazard: Hazard, stratum: int, time: Array, parameters: Parameters) -> 
 
 
 def _band(name: str, draws: Array) -> dict[str, Array]:
+    draws = np.where(np.isfinite(draws).all(axis=1, keepdims=True), draws, np.nan)  # a Weibull hazard at time zero
     lower, upper = np.quantile(draws, [0.025, 0.975], axis=1)
     return {name: draws.mean(axis=1), f"{name}_lower": lower, f"{name}_upper": upper}

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +13,7 @@ from arviz_stats.base import array_stats
 from threadpoolctl import threadpool_limits
 
 from jmstan.arrays import Array, Parameters, average_draws, count_draws, select_draws, spread
-from jmstan.baselines import Cox
+from jmstan.baselines import Cox, Piecewise
 from jmstan.baselines.base import MOST_CUTS, inner_quantiles
 from jmstan.checks.baseline import baseline_steps
 from jmstan.checks.subjects import by_id
@@ -40,7 +39,6 @@ class Loo:
 
     pointwise: pd.DataFrame
     k_limit: float
-    fingerprint: str  # of the data that the densities describe
 
     @property
     def elpd(self) -> float:
@@ -69,12 +67,13 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     """Rank fits of the same data by LOO, best first, with paired differences from the best."""
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise InputError('compare takes two or more fits by name, as in {"normal": first, "robust": second}.')
-    results = {name: fit.loo() for name, fit in fits.items()}
-    if len({result.fingerprint for result in results.values()}) > 1:
+    data = {(fit.training().fingerprint, frozenset(fit.training().ids)) for fit in fits.values()}
+    if len(data) > 1:
         raise InputError(
-            f"{listing(results)} do not model the same data. Their subjects, markers, transformations, causes and "
+            f"{listing(fits)} do not model the same data. Their subjects, markers, transformations, causes and "
             "units must be the same for their densities to be compared."
         )
+    results = {name: fit.loo() for name, fit in fits.items()}
     best, rows = max(results.values(), key=lambda result: result.elpd), {}
     for name, result in results.items():
         difference = result.pointwise.elpd - best.pointwise.elpd
@@ -95,15 +94,19 @@ def leave_one_out(fit: Fit) -> Loo:
     with threadpool_limits(1):
         for rows in np.array_split(np.arange(len(cohort)), -(-len(cohort) // SUBJECTS_AT_ONCE)):
             likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
-            densities, variance = subject_densities(likelihood, propose(likelihood, guide), parameters, fit.settings["seed"])
+            densities, variance = subject_densities(
+                likelihood, propose(likelihood, guide), parameters, fit.settings["seed"]
+            )
             elpd, pareto_k, p_loo = array_stats.loo(densities[:, None, :])
             # Noise of variance v in the log densities lowers a harmonic mean by v, and leaves the plain mean alone.
             columns[:, rows] = elpd + variance, p_loo - variance, pareto_k
     table = pd.DataFrame({"id": cohort.ids, "elpd": columns[0], "p_loo": columns[1], "pareto_k": columns[2]})
-    return Loo(by_id(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7), _fingerprint(cohort))
+    return Loo(by_id(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7))
 
 
-def subject_densities(likelihood: Likelihood, proposal: Proposal, parameters: Parameters, seed: int) -> tuple[Array, Array]:
+def subject_densities(
+    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, seed: int
+) -> tuple[Array, Array]:
     """log p(a subject's data | parameters) as (subjects, draws), and each subject's Monte Carlo variance."""
     draws, pending = count_draws(parameters), np.arange(likelihood.size)
     densities, variance = np.empty((likelihood.size, draws)), np.empty(likelihood.size)
@@ -122,24 +125,17 @@ def subject_densities(likelihood: Likelihood, proposal: Proposal, parameters: Pa
 
 def _with_densities(frozen: FrozenModel, cohort: Cohort, parameters: Parameters) -> tuple[FrozenModel, Parameters]:
     """A Cox baseline gives a new event time no density, so its jumps are pooled into about sqrt(events) pieces."""
-    state, pooled = copy.deepcopy(frozen.state), dict(parameters)
+    pooled = dict(parameters)
     for hazard in (hazard for hazard in frozen.hazards if isinstance(hazard.baseline, Cox)):
-        outcomes = hazard.outcomes(cohort)
+        outcomes, state = hazard.outcomes(cohort), copy.deepcopy(frozen.state)
         cuts = inner_quantiles(outcomes, min(int(np.sqrt(len(outcomes.events) / len(hazard.strata))) - 1, MOST_CUTS))
-        state["causes"][hazard.cause.name]["baseline"] = {"kind": "piecewise", "cuts": cuts}
-        edges = np.r_[0, cuts, outcomes.end]
-        for stratum, names in enumerate(FrozenModel(frozen.model, state).hazards[hazard.number - 1].baseline_names):
+        state["causes"][hazard.cause.name]["baseline"] = {}
+        baselines = {each.cause.name: each.baseline for each in frozen.hazards} | {hazard.cause.name: Piecewise(cuts)}
+        frozen, edges = FrozenModel(replace(frozen.model, baseline=baselines), state), np.r_[0, cuts, outcomes.end]
+        for stratum, names in enumerate(frozen.hazards[hazard.number - 1].baseline_names):
             rates = baseline_steps(hazard, stratum, edges, parameters) / np.diff(edges)[:, None]
             pooled |= dict(zip(names, np.log(np.maximum(rates, 1e-300)), strict=True))
-    return FrozenModel(frozen.model, state), pooled
-
-
-def _fingerprint(cohort: Cohort) -> str:
-    follow_up = cohort.follow_up
-    parts = [follow_up.entry, follow_up.exit, follow_up.exit[follow_up.status > 0], np.bincount(follow_up.status)]
-    parts += [visits.measurements.response for visits in cohort.markers]
-    digests = sorted(np.sort(part).astype(np.float32).tobytes() for part in parts)
-    return hashlib.sha256(b"".join(digests) + repr(sorted(map(str, cohort.ids))).encode()).hexdigest()
+    return frozen, pooled
 
 
 def _error_of_sum(values: pd.Series) -> float:

@@ -9,9 +9,6 @@ import pandas as pd
 
 from jmstan.arrays import Array, Parameters, average_draws, select_draws, spread
 from jmstan.cohort.cohort import Cohort, FollowUp
-from jmstan.cohort.measurements import option_values
-from jmstan.formula.evaluate import evaluate_numbers
-from jmstan.formula.frame import Frame
 from jmstan.maths.likelihood import Likelihood
 from jmstan.maths.quadrature import Intervals
 from jmstan.validation.product_limit import incidence
@@ -36,7 +33,10 @@ def check_markers(fit: Fit) -> pd.DataFrame:
         edges = np.unique(np.quantile(visits.time, np.arange(1, PERIODS) / PERIODS))
         periods = list(pd.Series(visits.time).groupby(np.searchsorted(edges, visits.time)).indices.values())
         # Values beyond a detection limit are compared at the limit.
-        low, high = data.response[data.censoring < 0].max(initial=-np.inf), data.response[data.censoring > 0].min(initial=np.inf)
+        low, high = (
+            data.response[data.censoring < 0].max(initial=-np.inf),
+            data.response[data.censoring > 0].min(initial=np.inf),
+        )
 
         def describe(values: Array, periods: list[Array] = periods, limits: tuple[float, float] = (low, high)) -> Array:
             values = np.clip(values, *limits)
@@ -79,16 +79,24 @@ def _against(table: pd.DataFrame, observed: Array, replicates: Array) -> pd.Data
     return table.assign(observed=observed, replicated=replicates.mean(axis=0), lower=lower, upper=upper)
 
 
-def _replicate_events(fit: Fit, cohort: Cohort, grid: Array, parameters: Parameters, rng: np.random.Generator) -> tuple[Array, Array]:
+def _replicate_events(
+    fit: Fit, cohort: Cohort, grid: Array, parameters: Parameters, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """(subjects, draws) times and causes, with the cumulative hazards linear between the grid's times."""
     edges = np.maximum(grid, cohort.follow_up.entry[:, None])
     effects, guide, times = fit.frozen.effects.draw(rng, parameters, len(cohort)), average_draws(parameters), []
     for hazard in fit.frozen.hazards:
         with np.errstate(all="ignore"):
-            steps = hazard.over(cohort, Intervals.between(edges), 2, guide).cumulative(parameters, effects, SLOTS)[:, :, 0]
-            left = rng.exponential(size=steps[:, :1].shape) - np.pad(steps[:, :-1].cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+            steps = hazard.over(cohort, Intervals.between(edges), 2, guide).cumulative(parameters, effects, SLOTS)[
+                :, :, 0
+            ]
+            left = rng.exponential(size=steps[:, :1].shape) - np.pad(
+                steps[:, :-1].cumsum(axis=1), ((0, 0), (1, 0), (0, 0))
+            )
             lived = np.clip(left / steps, 0, 1)
-        times.append(np.where(lived.min(axis=1) < 1, edges[:, :1] + np.einsum("nsd,ns->nd", lived, np.diff(edges)), np.inf))
+        times.append(
+            np.where(lived.min(axis=1) < 1, edges[:, :1] + np.einsum("nsd,ns->nd", lived, np.diff(edges)), np.inf)
+        )
     return np.min(times, axis=0), np.argmin(times, axis=0) + 1
 
 

@@ -50,7 +50,9 @@ def _innovations(marker: MarkerTerm, parameters: Parameters, effects: Array, cov
     residual = residual + (slopes * effects[subject, marker.signal.effects]).sum(axis=1)
     centre, spread = np.zeros((len(effects), len(covariance))), np.tile(covariance, (len(effects), 1, 1))
     result = np.empty(len(subject))
-    for rows in pd.Series(subject).groupby(np.arange(len(subject)) - np.searchsorted(subject, subject)).indices.values():
+    for rows in (
+        pd.Series(subject).groupby(np.arange(len(subject)) - np.searchsorted(subject, subject)).indices.values()
+    ):
         who, slope = subject[rows], slopes[rows]
         gain = np.einsum("nij,nj->ni", spread[who], slope)
         variance = (gain * slope).sum(axis=1) + 1 / weight[rows]
@@ -69,5 +71,9 @@ def _event_residuals(fit: Fit, kind: str, guide: Parameters) -> pd.DataFrame:
         event = (cohort.follow_up.status == hazard.number).astype(int)
         labels = {} if isinstance(fit.model.event, str) else {"cause": hazard.cause.name}
         residual = event - expected if kind == "martingale" else expected
-        tables.append(pd.DataFrame({"id": cohort.ids, **labels, "time": cohort.follow_up.exit, "event": event, "residual": residual}))
+        tables.append(
+            pd.DataFrame(
+                {"id": cohort.ids, **labels, "time": cohort.follow_up.exit, "event": event, "residual": residual}
+            )
+        )
     return pd.concat(tables)

@@ -49,9 +49,7 @@ def visit_rows(fit: Fit, number: int) -> pd.DataFrame:
     cohort = fit.training()
     visits, name = cohort.markers[number], fit.model.marker_list[number].name
     data = visits.measurements
-    return pd.DataFrame(
-        {"id": cohort.ids[data.subject], "marker": name, "time": visits.time, "value": data.response}
-    )
+    return pd.DataFrame({"id": cohort.ids[data.subject], "marker": name, "time": visits.time, "value": data.response})
 
 
 def effects_table(fit: Fit) -> pd.DataFrame:
@@ -66,9 +64,7 @@ def effects_table(fit: Fit) -> pd.DataFrame:
 def subject_outliers(fit: Fit) -> pd.DataFrame:
     ids, law = fit.training().ids, fit.frozen.effects
     score = posterior_mean(fit, len(ids), law.outlier_scores)
-    distance = np.sqrt(
-        posterior_mean(fit, len(ids), lambda parameters, effects: law.distance(parameters, effects)[0])
-    )
+    distance = np.sqrt(posterior_mean(fit, len(ids), lambda parameters, effects: law.distance(parameters, effects)[0]))
     return by_id(pd.DataFrame({"id": ids, "score": score, "distance": distance}))
 
 

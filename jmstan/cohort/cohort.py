@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -38,9 +39,7 @@ class MarkerVisits:
         known = self.before_followup | (self.time[rows] <= until[subject])
         rows, subject = rows[known], subject[known]
         frame = Frame(self.frame.take(rows).columns, subject, self.frame.ids[chosen])
-        return MarkerVisits(
-            self.measurements.take(rows, subject), self.time[rows], frame, self.before_followup
-        )
+        return MarkerVisits(self.measurements.take(rows, subject), self.time[rows], frame, self.before_followup)
 
 
 @dataclass(frozen=True)
@@ -80,6 +79,14 @@ class Cohort:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the outcomes and measurements, in any order. It tells cohorts apart and reveals nothing of them."""
+        rows = self.follow_up
+        parts = [rows.entry, rows.exit, *(rows.exit[rows.status == cause] for cause in np.unique(rows.status))]
+        parts += [visits.measurements.response for visits in self.markers]
+        return hashlib.sha256(b"".join(sorted((np.sort(x) + 0.0).astype("<f4").tobytes() for x in parts))).hexdigest()
 
     def take(self, chosen: Array, until: Array | None = None) -> Cohort:
         """The chosen subjects (repeats allowed), with only what was known of each at `until`."""

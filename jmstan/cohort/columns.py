@@ -29,9 +29,7 @@ def read_column(cells: pd.Series, ids: Array, declared_labels: bool = False) -> 
     if types.is_numeric_dtype(cells):
         return cells.to_numpy(float, na_value=np.nan)
     is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
-    codes, distinct = (
-        (cells.cat.codes.to_numpy(), cells.cat.categories) if is_categorical else pd.factorize(cells)
-    )
+    codes, distinct = (cells.cat.codes.to_numpy(), cells.cat.categories) if is_categorical else pd.factorize(cells)
     # The last entry stands for code -1, an empty cell.
     texts = pd.Series([*(label(value).strip() for value in distinct), ""])
     filled = (texts != "").to_numpy()

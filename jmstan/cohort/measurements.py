@@ -33,16 +33,10 @@ def read_measurements(marker: Marker, law: Law, frame: Frame) -> Measurements:
     if law.name not in ERROR_LAWS:
         bounded = law.name in ("bernoulli", "binomial")
         wrong = (
-            (response < 0)
-            | (response % 1 != 0)
-            | (trials % 1 != 0)
-            | (trials < 1)
-            | (bounded & (response > trials))
+            (response < 0) | (response % 1 != 0) | (trials % 1 != 0) | (trials < 1) | (bounded & (response > trials))
         )
         if wrong.any():
-            needs = {"bernoulli": "0 or 1", "binomial": "whole numbers from 0 to trials"}.get(
-                law.name, "counts"
-            )
+            needs = {"bernoulli": "0 or 1", "binomial": "whole numbers from 0 to trials"}.get(law.name, "counts")
             raise InputError(
                 f"A {law.name} marker holds {needs}, but {marker.response} is {listing(response[wrong])} for "
                 f"{frame.who(wrong)}. Correct these, or write a condition such as I({marker.name} > 1)."
@@ -58,8 +52,6 @@ def _censor(marker: Marker, frame: Frame) -> tuple[Frame, Array]:
         raise InputError(f"{marker.name}: lower_limit is not below upper_limit for {frame.who(crossed)}.")
     clipped = np.clip(values, lower, upper)
     # A decreasing transformation, such as 1 / x, turns the sides round.
-    direction = np.sign(
-        evaluate_numbers(marker.response, frame.assign(marker.name, clipped + 1e-30j), {}).imag
-    )
+    direction = np.sign(evaluate_numbers(marker.response, frame.assign(marker.name, clipped + 1e-30j), {}).imag)
     side = (values >= upper).astype(int) - (values <= lower)
     return frame.assign(marker.name, clipped), np.where(direction < 0, -side, side)

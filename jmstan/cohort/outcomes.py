@@ -27,9 +27,7 @@ def read_periods(model: JointModel, rows: Frame) -> FollowUp:
     first = first_rows(rows.subject)
     if (repeated := ~first & (start == np.roll(start, 1))).any():
         raise _overlap(model, rows, repeated)
-    return FollowUp(
-        rows.subject[first], start[first], np.full(first.sum(), np.inf), np.zeros(first.sum(), int)
-    )
+    return FollowUp(rows.subject[first], start[first], np.full(first.sum(), np.inf), np.zeros(first.sum(), int))
 
 
 def read_follow_up(model: JointModel, rows: Frame) -> FollowUp:
@@ -49,9 +47,7 @@ def read_follow_up(model: JointModel, rows: Frame) -> FollowUp:
         raise InputError(f"Two causes claim the event of {rows.who(both)}. Make their statuses exclusive.")
     cause = np.arange(1, len(events) + 1) @ events
     if (early := (cause > 0) & ~last_rows(rows.subject)).any():
-        raise InputError(
-            f"{rows.who(early).capitalize()}: a row follows the event. An event must end follow-up."
-        )
+        raise InputError(f"{rows.who(early).capitalize()}: a row follows the event. An event must end follow-up.")
     return FollowUp(rows.subject, start, stop, cause)
 
 
@@ -59,9 +55,7 @@ def _sorted_rows(model: JointModel, rows: Frame) -> tuple[Frame, Array]:
     entry = model.causes[0].entry
     start = np.zeros(len(rows)) if entry is None else evaluate_numbers(entry, rows, {})
     if (negative := start < 0).any():
-        raise InputError(
-            f"{entry} is negative for {rows.who(negative)}. Follow-up starts at time zero or later."
-        )
+        raise InputError(f"{entry} is negative for {rows.who(negative)}. Follow-up starts at time zero or later.")
     order = np.lexsort((start, rows.subject))
     return rows.take(order), start[order]
 

@@ -16,7 +16,8 @@ from jmstan.cohort.columns import codes_of, is_missing, join_columns
 from jmstan.cohort.covariates import Covariates, Track
 from jmstan.cohort.measurements import read_measurements
 from jmstan.cohort.outcomes import check_new_time_units, check_time_units, read_follow_up, read_periods
-from jmstan.cohort.tables import Tables, Visits, read_tables
+from jmstan.cohort.sources import Source, Visits
+from jmstan.cohort.tables import Frames, read_frames
 from jmstan.errors import InputError, check_names
 from jmstan.formula.evaluate import evaluate_numbers
 from jmstan.formula.frame import Frame, name_subjects
@@ -31,7 +32,7 @@ DROPS = ("missing", "after_exit")
 def read_cohort(
     model: JointModel,
     visits: Visits,
-    subjects: pd.DataFrame | None,
+    subjects: Source | None,
     drop: str | Iterable[str] = (),
     check_units: bool = True,
     changing: Collection[str] | None = None,
@@ -41,7 +42,7 @@ def read_cohort(
     check_names("drop", drop, DROPS)
     reader = _Reader(model, drop, changing)
     outcome = [node for cause in model.causes for node in cause.outcome]
-    tables = reader.complete(read_tables(model, visits, subjects, outcome, reader.counts), outcome)
+    tables = reader.complete(read_frames(model, visits, subjects, outcome, reader.counts), outcome)
     follow_up = read_follow_up(model, tables.subjects)
     cohort = reader.cohort(reader.within_follow_up(tables, follow_up, check_units), follow_up)
     return cohort.take(_order_by_content(cohort))
@@ -50,7 +51,7 @@ def read_cohort(
 def read_histories(
     model: JointModel,
     visits: Visits,
-    subjects: pd.DataFrame | None,
+    subjects: Source | None,
     changing: Collection[str] | None,
     until: float = np.inf,
     follow_up: float = np.inf,
@@ -61,7 +62,7 @@ def read_histories(
     """
     reader = _Reader(model, (), changing, until)
     entry = [cause.entry for cause in model.causes[:1] if cause.entry]
-    tables = reader.complete(read_tables(model, visits, subjects, entry, reader.counts), entry)
+    tables = reader.complete(read_frames(model, visits, subjects, entry, reader.counts), entry)
     return reader.cohort(reader.known(tables, follow_up), read_periods(model, tables.subjects))
 
 
@@ -77,7 +78,7 @@ class _Reader:
     def predicting(self) -> bool:
         return self.until is not None
 
-    def complete(self, tables: Tables, outcome: list[Node]) -> Tables:
+    def complete(self, tables: Frames, outcome: list[Node]) -> Frames:
         """Refuse or drop subjects without an outcome or a covariate, and visits without a time."""
         rows = tables.subjects
         lacking = np.zeros(len(rows.ids), bool)
@@ -117,7 +118,7 @@ class _Reader:
             visits.append(frame.assign(self.model.time, time))
         return replace(tables, subjects=keep(rows, np.ones(len(rows), bool)), visits=tuple(visits))
 
-    def within_follow_up(self, tables: Tables, follow_up: FollowUp, check_units: bool) -> Tables:
+    def within_follow_up(self, tables: Frames, follow_up: FollowUp, check_units: bool) -> Frames:
         def late(name: str, frame: Frame, measured: Array) -> Array:
             time = frame.columns[self.model.time]
             if check_units:
@@ -134,7 +135,7 @@ class _Reader:
 
         return self._without(tables, late)
 
-    def known(self, tables: Tables, follow_up: float) -> Tables:
+    def known(self, tables: Frames, follow_up: float) -> Frames:
         def late(name: str, frame: Frame, measured: Array) -> Array:
             time = frame.columns[self.model.time]
             check_new_time_units(self.model, time[measured], follow_up)
@@ -142,7 +143,7 @@ class _Reader:
 
         return self._without(tables, late)
 
-    def _without(self, tables: Tables, late: Callable[[str, Frame, Array], Array]) -> Tables:
+    def _without(self, tables: Frames, late: Callable[[str, Frame, Array], Array]) -> Frames:
         """Blank each marker's late values. Their rows may still carry other markers and covariates."""
         visits = list(tables.visits)
         for position, marker in zip(tables.table_of_marker, self.model.marker_list, strict=True):
@@ -154,7 +155,7 @@ class _Reader:
                 self.counts[f"{marker.name}: empty values skipped"] -= after.sum()
         return replace(tables, visits=tuple(visits))
 
-    def cohort(self, tables: Tables, follow_up: FollowUp) -> Cohort:
+    def cohort(self, tables: Frames, follow_up: FollowUp) -> Cohort:
         entry = self.model.causes[0].entry
         rows = tables.subjects
         start = np.zeros(len(rows)) if entry is None else evaluate_numbers(entry, rows, {})
@@ -175,13 +176,11 @@ class _Reader:
                     "table, or give its changes as start-stop rows with Surv(start, stop, status)."
                 )
         covariates = Covariates(rows.ids, marker_tracks)
-        markers = tuple(
-            self._marker(tables, number, covariates) for number in range(len(self.model.marker_list))
-        )
+        markers = tuple(self._marker(tables, number, covariates) for number in range(len(self.model.marker_list)))
         counts = {reason: int(count) for reason, count in self.counts.items() if count}
         return Cohort(rows.ids, markers, follow_up, covariates, Covariates(rows.ids, event_tracks), counts)
 
-    def _marker(self, tables: Tables, number: int, covariates: Covariates) -> MarkerVisits:
+    def _marker(self, tables: Frames, number: int, covariates: Covariates) -> MarkerVisits:
         marker, time = self.model.marker_list[number], self.model.time
         frame = tables.visits[tables.table_of_marker[number]]
         empty = is_missing(frame.columns[marker.name])
@@ -204,16 +203,14 @@ class _Reader:
                 self.counts[f"{name}: empty cells filled from the subject's other rows"] += is_missing(
                     frame.columns[name]
                 ).sum()
-            frame = frame.assign(
-                name, covariates.at(frame.subject, frame.columns[time], [name]).columns[name]
-            )
+            frame = frame.assign(name, covariates.at(frame.subject, frame.columns[time], [name]).columns[name])
         keys = [codes_of(frame.columns[name]) for name in (*names, *marker.option_columns, marker.name, time)]
         frame = frame.take(np.lexsort((*keys, frame.subject)))
         measurements = read_measurements(marker, self.model.families[number], frame)
         design = replace(frame, columns={name: frame.columns[name] for name in (*names, time)})
         return MarkerVisits(measurements, frame.columns[time], design, marker.before_followup)
 
-    def _track(self, name: str, tables: Tables, since: Array, use_visits: bool) -> Track:
+    def _track(self, name: str, tables: Frames, since: Array, use_visits: bool) -> Track:
         sources = [(tables.subjects, since)]
         sources += [(frame, frame.columns[self.model.time]) for frame in tables.visits if use_visits]
         sources = [(frame, time) for frame, time in sources if name in frame.columns]
@@ -226,16 +223,14 @@ class _Reader:
     def _covariates(self, factors: Iterable[Node]) -> list[str]:
         return [name for name in names_in(*factors) if name != self.model.time]
 
-    def _measured(self, tables: Tables, position: int) -> Array:
+    def _measured(self, tables: Frames, position: int) -> Array:
         markers = zip(self.model.marker_list, tables.table_of_marker, strict=True)
         columns = [tables.visits[position].columns[marker.name] for marker, at in markers if at == position]
         return ~np.all([is_missing(column) for column in columns], axis=0)
 
     def _missing(self, name: str, ids: pd.Index, what: str) -> None:
         if len(ids) and "missing" not in self.drop:
-            remedy = (
-                f"remove those {what}" if self.predicting else f'leave those {what} out with drop="missing"'
-            )
+            remedy = f"remove those {what}" if self.predicting else f'leave those {what} out with drop="missing"'
             raise InputError(f"{name} is missing for {name_subjects(ids)}. Fill it in, or {remedy}.")
 
 
@@ -245,7 +240,5 @@ def _order_by_content(cohort: Cohort) -> Array:
         keys += [codes_of(track.values)[first_rows(track.subject)] for track in covariates.tracks.values()]
     for marker in cohort.markers:
         subject = marker.measurements.subject
-        keys += [
-            np.bincount(subject, x, len(cohort)) for x in (marker.time, marker.measurements.response, None)
-        ]
+        keys += [np.bincount(subject, x, len(cohort)) for x in (marker.time, marker.measurements.response, None)]
     return np.lexsort((*keys, cohort.follow_up.entry, cohort.follow_up.status, cohort.follow_up.exit))

@@ -5,33 +5,33 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from jmstan import limits
 from jmstan.cohort.columns import read_column
-from jmstan.errors import InputError, check_names, listing, unknown
+from jmstan.cohort.sources import Source, Visits, open_tables
+from jmstan.errors import InputError, check_names, listing
 from jmstan.formula.evaluate import label_columns
-from jmstan.formula.frame import Frame, name_subjects, sort_ids
+from jmstan.formula.frame import Frame, label, name_subjects, sort_ids
 from jmstan.formula.syntax import Node, names_in
 
 if TYPE_CHECKING:
     from jmstan.model import JointModel
 
-# One table for all markers, or one for each by the marker's name.
-Visits: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame]
-
 
 @dataclass(frozen=True)
-class Tables:
+class Frames:
     subjects: Frame
     visits: tuple[Frame, ...]  # the distinct visit tables
     table_of_marker: tuple[int, ...]
 
 
-def visit_tables(model: JointModel, visits: Visits) -> tuple[list[pd.DataFrame], tuple[int, ...]]:
+def _visit_tables(
+    model: JointModel, visits: pd.DataFrame | Mapping[str, pd.DataFrame]
+) -> tuple[list[pd.DataFrame], tuple[int, ...]]:
     """The distinct visit tables, and which of them holds each marker."""
     names = [marker.name for marker in model.marker_list]
     if not isinstance(visits, Mapping):
@@ -42,81 +42,71 @@ def visit_tables(model: JointModel, visits: Visits) -> tuple[list[pd.DataFrame],
     return [visits[name] for name in names], tuple(range(len(names)))
 
 
-def read_tables(
+def read_frames(
     model: JointModel,
     visits: Visits,
-    subjects: pd.DataFrame | None,
+    subjects: Source | None,
     outcome: Iterable[Node],
     counts: Counter[str],
-) -> Tables:
+) -> Frames:
     """Read the columns that the model needs, and of the outcome only the given expressions."""
-    given, table_of_marker = visit_tables(model, visits)
+    opened, given_subjects = open_tables(model, visits, subjects)
+    given, table_of_marker = _visit_tables(model, opened)
     tables = [_clean(table, "visit", model.id, limits.VISITS, counts) for table in given]
     outcome = tuple(outcome)
-    if subjects is None:
-        subjects = _subjects_from_visits(model, tables, names_in(*outcome))
-    subjects = _clean(subjects, "subject", model.id, limits.VISITS, counts)
-    ids = sort_ids(pd.Index(np.asarray(subjects[model.id]), name=model.id).unique().infer_objects())
+    if given_subjects is None:
+        given_subjects = _subjects_from_visits(model, tables, names_in(*outcome))
+    rows = _clean(given_subjects, "subject", model.id, limits.VISITS, counts)
+    ids = sort_ids(pd.Index(np.asarray(rows[model.id]), name=model.id).unique().infer_objects())
     if not 0 < len(ids) <= limits.SUBJECTS:
         raise InputError(f"There are {len(ids):,} subjects; there must be from 1 to {limits.SUBJECTS:,}.")
 
     expressions = (*model.marker_covariates, *model.event_covariates)
     covariates = [name for name in names_in(*expressions) if name != model.time]
     labels = label_columns(*expressions, *outcome, *(marker.response for marker in model.marker_list))
-    available = {*subjects.columns, *(column for table in tables for column in table.columns)}
+    available = {*rows.columns, *(column for table in tables for column in table.columns)}
     check_names("column", covariates, sorted(available, key=str))
 
     def frame(table: pd.DataFrame, what: str, required: Iterable[str]) -> Frame:
         check_names(f"column of the {what} table", required, table.columns)
         row_ids = np.asarray(table[model.id])
         subject = ids.get_indexer(row_ids)
+        if (subject < 0).any() and (labelled := ids.map(label)).is_unique:
+            # One table may hold as text what the other holds as numbers.
+            subject = labelled.get_indexer(pd.Index(row_ids).map(label))
         if (subject < 0).any():
             raise InputError(
                 f"There are visits of {name_subjects(row_ids[subject < 0])}, not in the subject table (whose "
                 f"{model.id} holds {listing(map(repr, ids[:3].tolist()))}...). Add the subjects or remove the "
-                "visits; ids must be of one type in both tables."
+                "visits."
             )
         names = [*required, *(name for name in covariates if name in table.columns)]
         if repeated := [name for name in names if list(table.columns).count(name) > 1]:
             raise InputError(f"The {what} table has two columns named {listing(repeated)}.")
-        return Frame(
-            {name: read_column(table[name], row_ids, name in labels) for name in names}, subject, ids
-        )
+        return Frame({name: read_column(table[name], row_ids, name in labels) for name in names}, subject, ids)
 
     required: list[list[str]] = [[model.time] for _ in tables]
     for marker, position in zip(model.marker_list, table_of_marker, strict=True):
         required[position] += [marker.name, *marker.option_columns]
-    return Tables(
-        frame(subjects, "subject", names_in(*outcome)),
+    return Frames(
+        frame(rows, "subject", names_in(*outcome)),
         tuple(frame(table, "visit", names) for table, names in zip(tables, required, strict=True)),
         table_of_marker,
     )
 
 
 def _clean(table: pd.DataFrame, what: str, id_column: str, most: int, counts: Counter[str]) -> pd.DataFrame:
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(f"The {what} table must be a pandas DataFrame, not {type(table).__name__}.")
     if len(table) > most:
         raise InputError(f"The {what} table has {len(table):,} rows; the limit is {most:,}.")
-    if id_column not in table.columns:
-        if id_column not in table.index.names:
-            raise unknown(f"column of the {what} table", id_column, table.columns)
-        table = table.reset_index(id_column)
-    if list(table.columns).count(id_column) > 1:
-        raise InputError(f"The {what} table has two columns named {id_column}.")
     table = table.reset_index(drop=True)
     nameless = table[table[id_column].isna() | table[id_column].isin([""])].astype(object)
     if len(filled := nameless[~(nameless.isna() | nameless.isin([""])).all(axis=1)]):
-        raise InputError(
-            f"{id_column} is empty in rows {listing(filled.index + 1)} of the {what} table. Fill it in."
-        )
+        raise InputError(f"{id_column} is empty in rows {listing(filled.index + 1)} of the {what} table. Fill it in.")
     counts["empty rows skipped"] += len(nameless)
     return table.drop(nameless.index) if len(nameless) else table
 
 
-def _subjects_from_visits(
-    model: JointModel, tables: list[pd.DataFrame], outcome: Iterable[str]
-) -> pd.DataFrame:
+def _subjects_from_visits(model: JointModel, tables: list[pd.DataFrame], outcome: Iterable[str]) -> pd.DataFrame:
     """The subject table that a single table repeats on its rows."""
     entry = model.causes[0].entry
     table = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
@@ -131,25 +121,5 @@ def _subjects_from_visits(
     varies = groups.nunique() > 1 if columns else pd.DataFrame()
     for name in varies.columns[varies.any()]:
         who = name_subjects(varies.index.get_level_values(0)[varies[name]])
-        raise InputError(
-            f"{name} must be the same on every row of a subject, but varies for {who}. Correct it."
-        )
+        raise InputError(f"{name} must be the same on every row of a subject, but varies for {who}. Correct it.")
     return groups.first().reset_index()
-
-
-def needed_columns(
-    model: JointModel, visits: Visits, subjects: pd.DataFrame | None
-) -> tuple[Visits, pd.DataFrame | None]:
-    """Copies of the tables with only what the model reads, so that a saved fit never carries names or notes."""
-    outcomes = [node for cause in model.causes for node in cause.outcome]
-    needed = {model.id, model.time, *names_in(*outcomes, *model.marker_covariates, *model.event_covariates)}
-    needed |= {name for marker in model.marker_list for name in (marker.name, *marker.option_columns)}
-
-    def copy(table: pd.DataFrame) -> pd.DataFrame:
-        table = table if model.id in table.columns else table.reset_index(model.id)
-        return table.loc[:, table.columns.isin(needed)].reset_index(drop=True)
-
-    kept = (
-        {name: copy(table) for name, table in visits.items()} if isinstance(visits, Mapping) else copy(visits)
-    )
-    return kept, None if subjects is None else copy(subjects)

@@ -51,9 +51,7 @@ class Run:
             return values[:, :, names.index(first) : names.index(following)]
 
         renamed = {ours: np.array(statistics[theirs]) for theirs, ours in STATISTICS.items()}
-        return cls(
-            span("u[1]", "free[1]"), span("theta[1]", "root[1,1]"), span("b[1,1]", "log_change"), renamed
-        )
+        return cls(span("u[1]", "free[1]"), span("theta[1]", "root[1,1]"), span("b[1,1]", "log_change"), renamed)
 
 
 class Target(Protocol):

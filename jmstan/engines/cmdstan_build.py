@@ -57,9 +57,7 @@ def _build_folder() -> Path:
         folder /= f"jmstan-{hashlib.sha256(getpass.getuser().encode()).hexdigest()[:12]}"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.name == "posix" and folder.lstat().st_uid != os.getuid():
-            raise EngineError(
-                f"{folder} belongs to another user. Set JMSTAN_CACHE to a folder without spaces."
-            )
+            raise EngineError(f"{folder} belongs to another user. Set JMSTAN_CACHE to a folder without spaces.")
     return folder
 
 
@@ -69,9 +67,7 @@ def _find_cmdstan(folder: Path) -> tuple[Path, dict[str, str]]:
     except ValueError:
         prefix = folder / f"cmdstan-{VERSION}"
     if not (finished := prefix / "installed").exists():
-        print(
-            f"jmstan: installing CmdStan {VERSION} from conda-forge (210 MB) into {prefix}", file=sys.stderr
-        )
+        print(f"jmstan: installing CmdStan {VERSION} from conda-forge (210 MB) into {prefix}", file=sys.stderr)
         # In a thread, since a notebook already runs an event loop in this one.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(asyncio.run, _install(prefix)).result()

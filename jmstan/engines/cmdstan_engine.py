@@ -52,9 +52,7 @@ class _Target:
             "data",
             f"file={self.data}",
         ]
-        if subprocess.run(
-            [*command, "output", f"file={output}", f"sig_figs={DIGITS}"], capture_output=True
-        ).returncode:
+        if subprocess.run([*command, "output", f"file={output}", f"sig_figs={DIGITS}"], capture_output=True).returncode:
             if len(points) == 1:
                 return np.array([-np.inf]), np.zeros(points.shape)
             heights, gradients = zip(*(self.gradients(point[None]) for point in points), strict=True)
@@ -64,10 +62,7 @@ class _Target:
 
     def sample(self, start: Array, settings: Nuts) -> Run:
         with ThreadPoolExecutor(settings.cores) as pool:
-            jobs = [
-                pool.submit(self._chain, number, point, settings)
-                for number, point in enumerate(start, start=1)
-            ]
+            jobs = [pool.submit(self._chain, number, point, settings) for number, point in enumerate(start, start=1)]
             try:
                 chains = [job.result() for job in jobs]
             finally:

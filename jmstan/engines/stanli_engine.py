@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -14,10 +15,14 @@ from jmstan.arrays import Array
 from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target
 from jmstan.errors import EngineError
 
+# A Dask worker may run fits in several threads.
+_COMPILER = threading.Lock()
+
 
 @cache
 def load(source: str) -> Engine:
-    program = stanli.stan_to_mir(source, fast_math=True)
+    with _COMPILER:
+        program = stanli.stan_to_mir(source, fast_math=True)
 
     @contextmanager
     def bind(data: Mapping[str, Any]) -> Iterator[Target]:

@@ -45,16 +45,12 @@ class Family(ABC):
     ) -> tuple[Array, Array]:
         """The residuals and precisions of a Gaussian with the same score, when `mean` is known to `variance`."""
 
-    def improve(
-        self, data: Measurements, mean: Array, parameters: Parameters, variance: Array
-    ) -> dict[str, Array]:
+    def improve(self, data: Measurements, mean: Array, parameters: Parameters, variance: Array) -> dict[str, Array]:
         """One EM step for the family's own parameters."""
         return {}
 
     @abstractmethod
-    def draw(
-        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
-    ) -> Array:
+    def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         """New measurements, shaped like `mean`."""
 
     def draw_next(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 from scipy import special
 
@@ -34,7 +36,7 @@ def mixing_mean(squared: Array, dimension: Array | int, df: Array) -> Array:
 
 class Normal(Family):
     stan_code = 1
-    roles: tuple[str, ...] = ("sigma",)  # type: ignore[misc]
+    roles: ClassVar[tuple[str, ...]] = ("sigma",)
 
     def df(self, parameters: Parameters) -> Array | None:
         return self.get("df", parameters) if self.heavy_tailed else None
@@ -49,9 +51,7 @@ class Normal(Family):
         result = log_spherical(residual * residual, 1, self.df(parameters))
         result -= np.log(self.get("sigma", parameters))
         if (censored := data.censoring != 0).any():
-            result[censored] = self._log_cdf(
-                -like(data.censoring[censored], mean) * residual[censored], parameters
-            )
+            result[censored] = self._log_cdf(-like(data.censoring[censored], mean) * residual[censored], parameters)
         return result
 
     def working(
@@ -68,16 +68,12 @@ class Normal(Family):
             residual[censored] = side * (above - below) / (2 * step) / weight[censored]
         return residual * sigma, weight / sigma**2
 
-    def improve(
-        self, data: Measurements, mean: Array, parameters: Parameters, variance: Array
-    ) -> dict[str, Array]:
+    def improve(self, data: Measurements, mean: Array, parameters: Parameters, variance: Array) -> dict[str, Array]:
         residual, weight = self.working(data, mean, parameters, variance)
         ratio = np.mean((weight * (residual**2 + variance))[data.censoring == 0])
         return {self.parameters["sigma"]: self.get("sigma", parameters) * np.sqrt(ratio)}
 
-    def draw(
-        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
-    ) -> Array:
+    def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         noise = rng.standard_normal(mean.shape) * self._scale(rng, data, mean, parameters)
         return mean + self.get("sigma", parameters) * noise
 
@@ -94,9 +90,7 @@ class Normal(Family):
     def _weight(self, data: Measurements, squared: Array, parameters: Parameters) -> Array:
         return np.ones(len(squared))
 
-    def _scale(
-        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
-    ) -> Array:
+    def _scale(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         return mixing_scale(rng, self.df(parameters), mean.shape)
 
     def _log_cdf(self, x: Array, parameters: Parameters) -> Array:
@@ -134,17 +128,13 @@ class SubjectT(StudentT):
     def log_likelihood(self, data: Measurements, mean: Array, parameters: Parameters, size: int) -> Array:
         squared = sum_by(data.subject, self.standardise(data, mean, parameters) ** 2, size)
         visits = like(np.bincount(data.subject, minlength=size), mean)
-        return log_spherical(squared, visits, self.df(parameters)) - visits * np.log(
-            self.get("sigma", parameters)
-        )
+        return log_spherical(squared, visits, self.df(parameters)) - visits * np.log(self.get("sigma", parameters))
 
     def _distance(self, data: Measurements, squared: Array) -> tuple[Array, Array | int]:
         visits = np.bincount(data.subject)
         return sum_by(data.subject, squared, len(visits))[data.subject], like(visits[data.subject], squared)
 
-    def _scale(
-        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
-    ) -> Array:
+    def _scale(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         shape = (data.subject.max(initial=0) + 1, *mean.shape[1:])
         return mixing_scale(rng, self.df(parameters), shape)[data.subject]
 

@@ -35,9 +35,7 @@ class Binomial(Discrete):
         ways = -np.log1p(trials) - special.betaln(count + 1, trials - count + 1)
         return ways + count * mean - trials * (np.maximum(mean, 0) + np.log1p(np.exp(-abs(mean))))
 
-    def draw(
-        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
-    ) -> Array:
+    def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         return rng.binomial(like(data.trials, mean).astype(int), special.expit(mean)).astype(float)
 
     def moments(self, data: Measurements, mean: Array, parameters: Parameters) -> tuple[Array, Array]:
@@ -58,9 +56,7 @@ class Poisson(Discrete):
         count = like(data.response, mean)
         return count * mean - np.exp(mean) - special.gammaln(count + 1)
 
-    def draw(
-        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
-    ) -> Array:
+    def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         # NumPy's sampler stops near exp(43), which a heavy-tailed effect can pass; there the noise is nil.
         return np.where(mean < 40, rng.poisson(np.exp(np.minimum(mean, 40))), np.exp(mean))
 
@@ -82,9 +78,7 @@ class NegativeBinomial(Poisson):
         ways = special.gammaln(count + size) - special.gammaln(size) - special.gammaln(count + 1)
         return ways + count * mean + size * np.log(size) - (count + size) * np.logaddexp(mean, np.log(size))
 
-    def draw(
-        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters
-    ) -> Array:
+    def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         size = np.broadcast_to(self.get("dispersion", parameters), mean.shape)
         frailty = np.maximum(rng.gamma(size) / size, 1e-300)
         return super().draw(rng, data, mean + np.log(frailty), parameters)

@@ -78,9 +78,7 @@ class Design:
                 matrix = (codes[:, None] == np.arange(len(levels))).astype(float)
             else:
                 matrix = evaluate_numbers(factor, frame, self.memory)
-            values.update(
-                {a: matrix[:, a.position] if matrix.ndim > 1 else matrix for a in self._atoms(factor)}
-            )
+            values.update({a: matrix[:, a.position] if matrix.ndim > 1 else matrix for a in self._atoms(factor)})
         return values
 
     def matrix(self, frame: Frame) -> Array:
@@ -127,7 +125,7 @@ class Design:
         return [Atom(factor, position, name) for position, name in enumerate(names)]
 
 
-def learn_shape(factor: Node, frame: Frame, memory: Memory) -> dict[str, object]:
+def learn_shape(factor: Node, frame: Frame, memory: Memory) -> Memory:
     values = evaluate(factor, frame, memory, learning=True)
     if not isinstance(values, pd.Categorical):
         return {"columns": 1 if values.ndim == 1 else values.shape[1]}
@@ -161,11 +159,11 @@ def check_rank(matrix: Array, names: Sequence[str], where: str) -> None:
     if not matrix.size:
         return
     size = np.linalg.norm(matrix, axis=0)
-    triangle = np.linalg.qr(matrix / np.where(size > 0, size, 1), mode="r")
+    triangle = np.asarray(np.linalg.qr(matrix / np.where(size > 0, size, 1), mode="r"))
     for position, name in enumerate(names):
         if position < len(triangle) and abs(triangle[position, position]) > 1e-9:
             continue
         weights = np.linalg.lstsq(triangle[:, :position], triangle[:, position])[0]
-        others = [names[k] for k in np.flatnonzero(abs(weights) > 1e-6)]
+        others = [other for other, weight in zip(names, weights, strict=False) if abs(weight) > 1e-6]
         cause = "is constant" if set(others) <= {"Intercept"} else f"is collinear with {listing(others, 10)}"
         raise InputError(f"In {where}, {name} {cause}, so its effect cannot be estimated. Remove one term.")

@@ -29,7 +29,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "*": operator.mul,
     "/": np.divide,
     "^": np.power,
-    "log": lambda x, base=np.e: np.log(x) / np.log(base),
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     **{
         name: (lambda function: lambda x: function(x))(getattr(np, name))
         for name in ("exp", "expm1", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tanh")
@@ -181,9 +181,7 @@ def _evaluate(node: Node, frame: Frame, memory: Memory, learning: bool) -> Any:
     return basis.apply(x, memory[key])
 
 
-def _check_compared_labels(
-    node: Call, sides: list[Any], frame: Frame, memory: Memory, learning: bool
-) -> None:
+def _check_compared_labels(node: Call, sides: list[Any], frame: Frame, memory: Memory, learning: bool) -> None:
     """A comparison is false for a misspelt label, so check the labels as a factor's would be."""
     columns = [side for side in sides if isinstance(side, pd.Categorical)]
     if len(columns) != 1:
@@ -217,10 +215,8 @@ def _numbers(node: Node, values: Any, frame: Frame) -> Any:
 def _check_finite(node: Node, values: Array, frame: Frame) -> None:
     bad = ~np.isfinite(values)
     if bad.any():
-        rows = bad.reshape(len(frame), -1).any(axis=1)
-        causes = "; ".join(
-            f"{name} is {listing(np.real(frame.columns[name][rows]), 3)}" for name in names_in(node)
-        )
+        rows = bad.reshape(len(frame), -1).sum(axis=1) > 0
+        causes = "; ".join(f"{name} is {listing(np.real(frame.columns[name][rows]), 3)}" for name in names_in(node))
         raise InputError(
             f"{node} is not a finite number for {frame.who(rows)} ({causes}). "
             "Correct these values or change the transformation."

@@ -31,9 +31,7 @@ class Frame:
         return replace(self, columns={**self.columns, name: values})
 
     def take(self, rows: Array) -> Frame:
-        return Frame(
-            {name: values[rows] for name, values in self.columns.items()}, self.subject[rows], self.ids
-        )
+        return Frame({name: values[rows] for name, values in self.columns.items()}, self.subject[rows], self.ids)
 
     def who(self, mask: Array) -> str:
         return name_subjects(self.ids[np.unique(self.subject[mask])])
@@ -45,13 +43,18 @@ def name_subjects(ids: Any) -> str:
 
 
 def sort_ids(ids: pd.Index) -> pd.Index:
-    """Numbers by size, anything else as text."""
-    return ids.sort_values() if ids.dtype.kind in "iuf" else ids[np.argsort(ids.astype(str), kind="stable")]
+    """By size where they read as numbers, and then as text."""
+    if ids.dtype.kind in "iuf":
+        return ids.sort_values()
+    texts = np.array(ids.astype(str), object)
+    return ids[np.lexsort((np.argsort(np.argsort(texts)), pd.to_numeric(texts, errors="coerce").astype(float)))]
 
 
 def label(value: object) -> str:
     """One spelling for a level, whether it came as 1, 1.0 or True."""
-    if isinstance(value, bool | int | float | np.number | np.bool_):
+    if isinstance(value, int | np.integer | np.bool_):
+        return str(int(value))
+    if isinstance(value, float | np.number):
         return f"{float(value):.15g}"
     return str(value)
 

@@ -42,14 +42,10 @@ def invert(node: Node, values: Array) -> Array:
         case Call(function, (inner,), ()) if function in _UNARY:
             with np.errstate(over="ignore"):
                 return invert(inner, _UNARY[function](values))
-        case Call(function, (left, right), ()) if function in _BINARY and not (
-            names_in(left) and names_in(right)
-        ):
+        case Call(function, (left, right), ()) if function in _BINARY and not (names_in(left) and names_in(right)):
             inner, fixed = (left, right) if names_in(left) else (right, left)
             return invert(inner, _BINARY[function][inner is right](values, constant(fixed)))
-    raise InputError(
-        f"Cannot simulate {node}, as it cannot be turned back into a column. Name the column alone."
-    )
+    raise InputError(f"Cannot simulate {node}, as it cannot be turned back into a column. Name the column alone.")
 
 
 def status_column(claims: Mapping[int, Node], cause: Array) -> Array:
@@ -67,6 +63,4 @@ def status_column(claims: Mapping[int, Node], cause: Array) -> Array:
     is_text = any(isinstance(code, str) for code in codes.values())
     others = ("censored", "none") if is_text else range(len(codes) + 1)
     none = next(code for code in others if code not in codes.values())
-    return np.array([codes.get(number, none) for number in range(max(*codes, cause.max(initial=0)) + 1)])[
-        cause
-    ]
+    return np.array([codes.get(number, none) for number in range(max(*codes, cause.max(initial=0)) + 1)])[cause]

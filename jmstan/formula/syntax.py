@@ -86,9 +86,7 @@ def parse(text: str) -> Node:
     if not isinstance(text, str):
         raise InputError(f"A formula must be text, not {text!r}.")
     if len(text) > limits.FORMULA_CHARACTERS:
-        raise InputError(
-            f"A formula has {len(text):,} characters; the limit is {limits.FORMULA_CHARACTERS:,}."
-        )
+        raise InputError(f"A formula has {len(text):,} characters; the limit is {limits.FORMULA_CHARACTERS:,}.")
     parser = _Parser(text)
     node = parser.expression(0, 0)
     parser.expect("end")

@@ -23,22 +23,15 @@ def pooled_curve(curve: Curve, time: Array, response: Array) -> tuple[list[float
     weight = np.sqrt(count / count.sum()) / response.std()
 
     def misfit(values: Array) -> Array:
-        return np.clip(
-            np.nan_to_num(weight * (curve.expression.value(at, list(values)) - mean), nan=1e50), -1e50, 1e50
-        )
+        return np.clip(np.nan_to_num(weight * (curve.expression.value(at, list(values)) - mean), nan=1e50), -1e50, 1e50)
 
     def slopes(values: Array) -> Array:
-        return np.clip(
-            weight[:, None] * np.column_stack(curve.expression.gradient(at, list(values))), -1e50, 1e50
-        )
+        return np.clip(weight[:, None] * np.column_stack(curve.expression.gradient(at, list(values))), -1e50, 1e50)
 
     with np.errstate(all="ignore"):
         starts = _candidates(curve, time, response)
         best = starts[np.argsort((misfit(starts.T[:, :, None]) ** 2).sum(axis=1), kind="stable")[:REFINED]]
-        fits = [
-            optimize.least_squares(misfit, start, slopes, x_scale="jac", max_nfev=40, ftol=1e-4)
-            for start in best
-        ]
+        fits = [optimize.least_squares(misfit, start, slopes, x_scale="jac", max_nfev=40, ftol=1e-4) for start in best]
         # Of fits that the data cannot tell apart, take one at which every parameter still matters.
         close = [fit.x for fit in fits if fit.cost <= min(fit.cost for fit in fits) + 1 / len(time)]
         values = max(close, key=lambda x: np.log(np.linalg.norm(slopes(x), axis=0) + 1e-300).sum())

@@ -43,15 +43,11 @@ def marker_parameters(frozen: FrozenModel, cohort: Cohort) -> list[Parameter]:
         positive(name, "sd", unit / 2, half_t(2.5 * unit))
         for name, unit in zip(law.sd_names, effect_units, strict=True)
     ]
-    result += [
-        Parameter(name, "correlation", 0.0, 2.0, Prior("lkj", (2.0,)), -1.0, 1.0) for name in law.pairs
-    ]
+    result += [Parameter(name, "correlation", 0.0, 2.0, Prior("lkj", (2.0,)), -1.0, 1.0) for name in law.pairs]
     return result + ([degrees_of_freedom(DF, law.law.df)] if law.law.name == "t" else [])
 
 
-def event_parameters(
-    frozen: FrozenModel, cohort: Cohort, parameters: Parameters, effects: Array
-) -> list[Parameter]:
+def event_parameters(frozen: FrozenModel, cohort: Cohort, parameters: Parameters, effects: Array) -> list[Parameter]:
     """`parameters` and `effects` are a rough fit of the markers, which gives the associations their scales."""
     result = []
     for hazard in frozen.hazards:
@@ -64,9 +60,7 @@ def event_parameters(
             for atom in (atom for atom in column if atom.factor in hazard.cause.associations):
                 if atom not in values:
                     values[atom] = hazard.signal(atom, cohort, middle, 4).linearise(parameters, effects)[0]
-                    spread = (
-                        _association_spread(frozen, hazard, atom, cohort, parameters) or values[atom].std()
-                    )
+                    spread = _association_spread(frozen, hazard, atom, cohort, parameters) or values[atom].std()
                     scales[atom] = (float(values[atom].mean()), float(spread))
                 matrix[:, position] *= values[atom]
         strata = np.unique(middle.stratum)[1:]
@@ -78,9 +72,7 @@ def event_parameters(
         intercept, *coefficients = _coefficients(hazard.design, ["", *hazard.coefficients], scales, 1.0, 0.0)
         centre = {name: weight for name, weight in intercept.centring.items() if name}
         result += coefficients
-        result += hazard.baseline.parameters(
-            hazard.prefix, hazard.baseline_names, hazard.outcomes(cohort), centre
-        )
+        result += hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.outcomes(cohort), centre)
     return result
 
 
@@ -97,9 +89,7 @@ def _association_spread(
     return float(np.sqrt(variance)) if variance > 1e-20 * np.mean(population**2) else 0.0
 
 
-def _linear_part(
-    part: LinearPart, visits: MarkerVisits, level: float, unit: float
-) -> tuple[list[Parameter], Array]:
+def _linear_part(part: LinearPart, visits: MarkerVisits, level: float, unit: float) -> tuple[list[Parameter], Array]:
     signal = part.signal(visits.frame)
     check_rank(signal.fixed, part.fixed.names, f"the formula of {part.label}")
     check_rank(
@@ -116,9 +106,7 @@ def _linear_part(
 
 
 def _scales(values: Mapping[Atom, Array]) -> dict[Atom, tuple[float, float]]:
-    return {
-        atom: (float(x.mean()), float(x.std() if np.ptp(x) else abs(x[0]) or 1)) for atom, x in values.items()
-    }
+    return {atom: (float(x.mean()), float(x.std() if np.ptp(x) else abs(x[0]) or 1)) for atom, x in values.items()}
 
 
 def _coefficients(
@@ -128,19 +116,11 @@ def _coefficients(
     columns = {name: set(column) for name, column in zip(names, design.columns, strict=True)}
     result = []
     for (name, atoms), value in zip(columns.items(), np.broadcast_to(start, len(names)), strict=True):
-        wider = {
-            other: sorted(more - atoms, key=lambda a: a.name)
-            for other, more in columns.items()
-            if atoms <= more
-        }
-        centring = {
-            other: prod((scales[atom][0] for atom in extra), start=1.0) for other, extra in wider.items()
-        }
+        wider = {other: sorted(more - atoms, key=lambda a: a.name) for other, more in columns.items() if atoms <= more}
+        centring = {other: prod((scales[atom][0] for atom in extra), start=1.0) for other, extra in wider.items()}
         size = prod(sorted(scales[atom][1] for atom in atoms))
         result.append(
-            Parameter(
-                name, "coefficient" if atoms else "intercept", float(value), unit / size, centring=centring
-            )
+            Parameter(name, "coefficient" if atoms else "intercept", float(value), unit / size, centring=centring)
         )
     return result
 

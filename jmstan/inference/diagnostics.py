@@ -44,9 +44,7 @@ class Diagnostics:
             text.format(value) for name, text in formats.items() if (value := getattr(self, name)) is not None
         )
         verdict = f"NOT CONVERGED: {'; '.join(self.problems)}" if self.problems else "Converged"
-        return "\n".join(
-            [f"{verdict}.{f' {figures}.' * bool(figures)}", *(f"Mended: {mend}." for mend in self.mends)]
-        )
+        return "\n".join([f"{verdict}.{f' {figures}.' * bool(figures)}", *(f"Mended: {mend}." for mend in self.mends)])
 
 
 def mixing_table(draws: Mapping[str, Array]) -> pd.DataFrame:

@@ -54,6 +54,4 @@ class Draws:
 
 
 def _join(old: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, Array]:
-    return {
-        name: np.concatenate([old[name], values], axis=1) if old else values for name, values in new.items()
-    }
+    return {name: np.concatenate([old[name], values], axis=1) if old else values for name, values in new.items()}

@@ -2,62 +2,70 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
+import secrets
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from jmstan.arrays import Parameters
 from jmstan.cohort.cohort import Cohort
 from jmstan.cohort.description import count_cohort, levels_without_events
 from jmstan.cohort.reading import read_cohort
-from jmstan.cohort.tables import Visits, needed_columns
+from jmstan.cohort.sources import Source, Tables, Visits, digest_tables, needed_columns, open_tables
 from jmstan.engines import make_engine
-from jmstan.errors import ConvergenceError
+from jmstan.errors import ConvergenceError, InputError
 from jmstan.fit import Fit
+from jmstan.inference.checkpoint import Checkpoint
 from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
 from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
 from jmstan.inference.prior_draws import draw_prior
 from jmstan.inference.program import stan_source
-from jmstan.inference.sampling import sample, warm_up
+from jmstan.inference.sampling import Progress, sample, warm_up
 from jmstan.inference.warmup import Sampler
 from jmstan.maths.frozen import freeze
 from jmstan.model import JointModel
 from jmstan.running import progress_bar
+from jmstan.two_stage.methods import fit_two_stages, for_two_stages
 
-_RECORDED = (
-    "seed",
-    "method",
-    "engine",
-    "chains",
-    "draws",
-    "warmup",
-    "target_accept",
-    "nodes",
-    "prior_only",
-    "drop",
-    "check_units",
-)
+# The options that shape the chains, and the others that a fit records.
+_SHAPING = ("engine", "chains", "warmup", "target_accept", "nodes", "drop")
+_RECORDED = ("seed", "method", "draws", *_SHAPING, "prior_only", "check_units")
 _ADVICE = (
     "The fit is in this error's `.fit`, and require_convergence=False returns it. The usual causes are effects or "
-    "terms that the data cannot tell apart, and too few events for a vague prior; see docs/fitting.md."
+    "terms that the data cannot tell apart, and too few events for a vague prior."
 )
 
 
 def fit_model(
-    model: JointModel,
-    visits: Visits,
-    subjects: pd.DataFrame | None,
-    options: FitOptions,
-    known: Parameters | None = None,
+    model: JointModel, visits: Visits, subjects: Source | None, options: FitOptions, known: Parameters | None = None
 ) -> Fit:
-    cohort = read_cohort(model, visits, subjects, options.drop, options.check_units)
-    return fit_cohort(model, cohort, options, known, needed_columns(model, visits, subjects))
+    tables = open_tables(model, visits, subjects)
+    cohort = read_cohort(model, *tables, options.drop, options.check_units)
+    return fit_cohort(model, cohort, options, known, needed_columns(model, *tables))
+
+
+def prepare(model: JointModel, cohort: Cohort, options: FitOptions) -> tuple[Posterior, list[str]]:
+    """Everything before sampling, and so every check of the input. Also gives the fit's notes."""
+    notes: list[str] = []
+    if options.method != "nuts":
+        model, notes = for_two_stages(model)
+    elif model.is_binary:
+        raise InputError('A binary outcome is fitted in two stages: use method="two-stage". For times write Surv().')
+    frozen = freeze(model, cohort)
+    notes += levels_without_events(frozen, cohort)
+    posterior = Posterior.of(frozen, cohort)
+    for note in notes:
+        warnings.warn(f"{note}.", stacklevel=5)
+    return posterior, notes
 
 
 def fit_cohort(
@@ -65,60 +73,72 @@ def fit_cohort(
     cohort: Cohort,
     options: FitOptions,
     known: Parameters | None = None,
-    tables: tuple[Visits, pd.DataFrame | None] | None = None,
+    tables: Tables | None = None,
 ) -> Fit:
     """`known` is an earlier fit's estimate, at which the chains start."""
+    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     # The matrices are small: further BLAS threads would only spin, and make sums depend on the machine.
     with threadpool_limits(1):
-        frozen = freeze(model, cohort)
-        notes = levels_without_events(frozen, cohort)
-        posterior = Posterior.of(frozen, cohort)
-        for note in notes:
-            warnings.warn(f"{note}.", stacklevel=4)
-        rng = np.random.default_rng(options.seed)
-        draws, diagnostics = (
-            _prior(posterior, options, rng)
-            if options.prior_only
-            else _nuts(posterior, options, rng, known or {})
-        )
-    settings = {name: value for name, value in asdict(options).items() if name in _RECORDED}
-    versions = {
-        name: version(name)
-        for name in ("jmstan", "numpy", "stanli" if options.engine == "stanli" else "cmdstanpy")
-    }
+        posterior, notes = prepare(model, cohort, options)
+        if options.method != "nuts":
+            draws, diagnostics = fit_two_stages(
+                posterior, options.method, options.draws, options.mend, np.random.default_rng(seed)
+            )
+        elif options.prior_only:
+            drawn = draw_prior(posterior.table, options.chains * options.draws, np.random.default_rng(seed))
+            draws = Draws({name: x.reshape(options.chains, -1, *x.shape[1:]) for name, x in drawn.items()})
+            diagnostics = Diagnostics()
+        else:
+            seed, draws, diagnostics = _nuts(posterior, options, seed, known or {}, _checkpoint(model, tables, options))
+    engine = "stanli" if options.engine == "stanli" else "cmdstanpy"
     fit = Fit(
-        frozen=frozen,
+        frozen=posterior.frozen,
         draws=draws,
         names=tuple(posterior.reported),
         diagnostics=diagnostics,
-        counts=count_cohort(frozen, cohort),
+        counts=count_cohort(posterior.frozen, cohort),
         notes=tuple(notes),
-        prior_texts=dict(posterior.table.described),
-        settings=settings | {"drop": list(options.drop)},
-        versions=versions,
+        prior_texts=dict(posterior.table.described) if options.method == "nuts" else {},
+        settings=_picked(replace(options, seed=seed), _RECORDED),
+        versions={name: version(name) for name in ("jmstan", "numpy", engine)},
         cohort=cohort,
         tables=tables,
     )
     if diagnostics.problems and options.require_convergence:
         tried = f" Tried: {'; '.join(diagnostics.mends)}." * bool(diagnostics.mends)
-        raise ConvergenceError(
-            f"The fit did not converge: {'; '.join(diagnostics.problems)}.{tried} {_ADVICE}", fit
-        )
+        raise ConvergenceError(f"The fit did not converge: {'; '.join(diagnostics.problems)}.{tried} {_ADVICE}", fit)
     return fit
 
 
 def _nuts(
-    posterior: Posterior, options: FitOptions, rng: np.random.Generator, known: Parameters
-) -> tuple[Draws, Diagnostics]:
+    posterior: Posterior, options: FitOptions, seed: int, known: Parameters, checkpoint: Checkpoint | None
+) -> tuple[int, Draws, Diagnostics]:
+    stored = checkpoint.read(options.seed) if checkpoint else None
+    seed, rng, progress = stored or (seed, np.random.default_rng(seed), None)
+
+    def record(progress: Progress) -> None:
+        if checkpoint:
+            checkpoint.write(seed, rng, progress, is_last=len(progress.draws) >= options.draws * progress.factor)
+
     engine = make_engine(options.engine, stan_source(posterior.frozen))
     with progress_bar(options.progress, total=options.warmup + options.draws, unit="draw") as bar:
         sampler = Sampler(posterior, engine, options, rng, bar)
-        shared = {name: value for name, value in known.items() if name in posterior.reported}
-        return sample(sampler, warm_up(sampler, shared), lambda progress: None)
+        if progress is None:
+            progress = warm_up(sampler, {name: value for name, value in known.items() if name in posterior.reported})
+            record(progress)
+        return seed, *sample(sampler, progress, record)
 
 
-def _prior(posterior: Posterior, options: FitOptions, rng: np.random.Generator) -> tuple[Draws, Diagnostics]:
-    drawn = draw_prior(posterior.table, options.chains * options.draws, rng)
-    return Draws(
-        {name: x.reshape(options.chains, -1, *x.shape[1:]) for name, x in drawn.items()}
-    ), Diagnostics()
+def _checkpoint(model: JointModel, tables: Tables | None, options: FitOptions) -> Checkpoint | None:
+    if options.checkpoint is None or tables is None:
+        return None
+    path = Path(options.checkpoint).expanduser()
+    if not path.resolve().parent.is_dir():
+        raise InputError(f"Cannot write the checkpoint {path}: its folder does not exist.")
+    identity = [version("jmstan"), model.to_dict(), _picked(options, _SHAPING), digest_tables(tables)]
+    return Checkpoint(path, hashlib.sha256(json.dumps(identity).encode()).hexdigest())
+
+
+def _picked(options: FitOptions, names: tuple[str, ...]) -> dict[str, Any]:
+    given = asdict(options) | {"drop": list(options.drop)}
+    return {name: given[name] for name in names}

@@ -47,9 +47,7 @@ _AXES: dict[str, tuple[str | int, ...]] = {
 _INDICES = ("_at", "_effect", "_which", "_subject", "_point", "stratum", "risk_upto")
 
 
-def hazard_data(
-    frozen: FrozenModel, cohort: Cohort, table: ParameterTable, nodes: int, parameters: Parameters
-) -> Data:
+def hazard_data(frozen: FrozenModel, cohort: Cohort, table: ParameterTable, nodes: int, parameters: Parameters) -> Data:
     causes = [_cause(frozen, hazard, cohort, table, nodes, parameters) for hazard in frozen.hazards]
     counts: dict[str, list[int]] = {}
     for name, axes in _AXES.items():
@@ -63,9 +61,7 @@ def hazard_data(
     data |= {f"n_{axis}": sizes for axis, sizes in counts.items()} | {
         f"max_{axis}": size for axis, size in most.items()
     }
-    data |= {
-        name: [cause.get(name, 0.0) for cause in causes] for name in ("n_events", "baseline", "jump_rate")
-    }
+    data |= {name: [cause.get(name, 0.0) for cause in causes] for name in ("n_events", "baseline", "jump_rate")}
     for name, axes in _AXES.items():
         shape = [most[axis] if isinstance(axis, str) else axis for axis in axes]
         data[name] = pad([cause.get(name, []) for cause in causes], *shape, index=name.endswith(_INDICES))
@@ -82,9 +78,7 @@ def _cause(
 ) -> Data:
     outcomes = hazard.outcomes(cohort)
     events, nodes = outcomes.events, hazard.nodes(cohort, outcomes.periods, count, parameters)
-    points = Points(
-        *(np.concatenate([getattr(events, f.name), getattr(nodes, f.name)]) for f in fields(Points))
-    )
+    points = Points(*(np.concatenate([getattr(events, f.name), getattr(nodes, f.name)]) for f in fields(Points)))
     order = np.argsort(points.subject, kind="stable")
     predictor = hazard.at(cohort, points.take(order), count).predictor.take(np.argsort(order), points.subject)
     data = {
@@ -112,12 +106,8 @@ def _terms(predictor: Predictor, table: ParameterTable, size: int) -> Data:
         return by_subject[:, steady], index[steady], matrix[:, ~steady], index[~steady]
 
     one = len(table.rows) + 1
-    columns = split(
-        predictor.columns, [[*map(table.position, names), one][:2] for names in predictor.products]
-    )
-    loadings = split(
-        predictor.loadings, [[table.position(name), effect + 1] for name, effect in predictor.shares]
-    )
+    columns = split(predictor.columns, [[*map(table.position, names), one][:2] for names in predictor.products])
+    loadings = split(predictor.loadings, [[table.position(name), effect + 1] for name, effect in predictor.shares])
     return {
         "steady_columns": columns[0],
         "steady_at": columns[1].T,

@@ -32,30 +32,21 @@ class Integrals:
     @cached_property
     def exposures(self) -> list[HazardAt]:
         cohort, hazards = self.posterior.cohort, self.posterior.frozen.hazards
-        return [
-            hazard.over(cohort, hazard.outcomes(cohort).periods, self.nodes, self.guide) for hazard in hazards
-        ]
+        return [hazard.over(cohort, hazard.outcomes(cohort).periods, self.nodes, self.guide) for hazard in hazards]
 
-    def jumps(
-        self, parameters: Parameters, effects: Array, rng: np.random.Generator | None
-    ) -> dict[str, Array]:
+    def jumps(self, parameters: Parameters, effects: Array, rng: np.random.Generator | None) -> dict[str, Array]:
         """Each Cox baseline's jumps given the rest: drawn, or without `rng` their means."""
         result = {}
         for prefix, process in self.posterior.table.processes.items():
             exposure = next(part for part in self.exposures if part.hazard.prefix == prefix)
             hazard, nodes = exposure.hazard, exposure.points
             assert isinstance(hazard.baseline, Cox) and isinstance(nodes, Nodes)
-            shape = process.shape + np.bincount(
-                hazard.baseline.jump_of(hazard.outcomes(self.posterior.cohort).events)
-            )
+            shape = process.shape + np.bincount(hazard.baseline.jump_of(hazard.outcomes(self.posterior.cohort).events))
             sets, chunks = hazard.baseline.risk_sets(nodes), _chunks(exposure, parameters, effects)
             rate = (
-                process.rate
-                + np.hstack([sets.sums(np.exp(exposure.log_hazard(*chunk)[:, 0])) for chunk in chunks]).T
+                process.rate + np.hstack([sets.sums(np.exp(exposure.log_hazard(*chunk)[:, 0])) for chunk in chunks]).T
             )
-            result[f"{prefix}.increments"] = (
-                shape if rng is None else rng.gamma(shape, size=rate.shape)
-            ) / rate
+            result[f"{prefix}.increments"] = (shape if rng is None else rng.gamma(shape, size=rate.shape)) / rate
         return result
 
     def total(self, parameters: Parameters, effects: Array) -> Array:
@@ -87,9 +78,7 @@ class Integrals:
         return float(error) if np.isfinite(error) else np.inf
 
 
-def enough_nodes(
-    posterior: Posterior, guide: Parameters, parameters: Parameters, effects: Array, least: int
-) -> int:
+def enough_nodes(posterior: Posterior, guide: Parameters, parameters: Parameters, effects: Array, least: int) -> int:
     """The fewest that meet the limit with room to spare."""
     for nodes in (count for count in LADDER[:-1] if count >= least):
         if Integrals(posterior, nodes, guide).error(parameters, effects) <= QUADRATURE / 2:

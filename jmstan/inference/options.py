@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from numbers import Real
@@ -73,14 +72,10 @@ class FitOptions:
         for name in ("mend", "require_convergence", "prior_only", "check_units"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False.")
-        changed = [
-            f.name for f in fields(self) if f.name in _NUTS_ONLY and getattr(self, f.name) != f.default
-        ]
+        changed = [f.name for f in fields(self) if f.name in _NUTS_ONLY and getattr(self, f.name) != f.default]
         if self.method != "nuts" and (changed := [name for name in changed if name != "cores"]):
             valid = [f.name for f in fields(self) if f.name not in _NUTS_ONLY]
             raise InputError(
                 f"{listing(changed)} does not apply to method={self.method!r}. Valid: {listing(valid, 20)}."
             )
         object.__setattr__(self, "drop", (self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
-        if self.seed is None:
-            object.__setattr__(self, "seed", secrets.randbelow(2**31))

@@ -34,9 +34,7 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter], steps: int = ST
     coefficients = [name for marker in markers for name in marker.signal.coefficients]
     by_name = {row.name: row for row in rows}
     # The default priors' pull keeps a weakly identified curve or a separated binary marker in range.
-    root = centring_matrix([by_name[name] for name in coefficients]).reshape(
-        len(coefficients), len(coefficients)
-    )
+    root = centring_matrix([by_name[name] for name in coefficients]).reshape(len(coefficients), len(coefficients))
     root = root / np.array([2.5 * by_name[name].unit for name in coefficients])[:, None]
     origin = stack(parameters, coefficients)[:, 0]
     is_linear = all(isinstance(m.signal, LinearSignal) and isinstance(m.family, Normal) for m in markers)
@@ -50,9 +48,7 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter], steps: int = ST
             stand_ins = [StandIn.of(marker, parameters, effects, covariance) for marker in markers]
             prior = weight[:, None, None] * np.linalg.inv(scale)
             shift, best, covariance = _joint_step(markers, stand_ins, prior, root, origin - alpha)
-            fraction = (
-                1.0 if is_linear else _damping(likelihood, parameters, coefficients, shift, effects, best)
-            )
+            fraction = 1.0 if is_linear else _damping(likelihood, parameters, coefficients, shift, effects, best)
             parameters |= dict(zip(coefficients, (alpha + fraction * shift)[:, None], strict=True))
             effects = effects + fraction * (best - effects)
 
@@ -112,12 +108,7 @@ def _damping(
     """The largest fraction of the step, in halves, that does not lose ground."""
     before = log_joint_at(likelihood, parameters, effects).sum()
     for fraction in 0.5 ** np.arange(8):
-        moved = {
-            name: parameters[name] + fraction * step for name, step in zip(coefficients, shift, strict=True)
-        }
-        if (
-            log_joint_at(likelihood, {**parameters, **moved}, effects + fraction * (best - effects)).sum()
-            >= before - 1
-        ):
+        moved = {name: parameters[name] + fraction * step for name, step in zip(coefficients, shift, strict=True)}
+        if log_joint_at(likelihood, {**parameters, **moved}, effects + fraction * (best - effects)).sum() >= before - 1:
             return float(fraction)
     return 0.0

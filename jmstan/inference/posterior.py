@@ -40,21 +40,18 @@ class Posterior:
     def rough_parameters(self) -> dict[str, Array]:
         return {row.name: np.array([row.start]) for row in self.table.rows} | self.pilot.parameters
 
-    def rough_whitening(self, known: Parameters) -> Whitening:
+    def rough_whitening(self) -> Whitening:
         size = len(self.cohort)
         steps = [
-            1.0 if row.shrunk_by or row.role == "smoothing" else row.unit / np.sqrt(size)
-            for row in self.table.free
+            1.0 if row.shrunk_by or row.role == "smoothing" else row.unit / np.sqrt(size) for row in self.table.free
         ]
-        location = self.table.unconstrain({**self.pilot.parameters, **known})
+        location = self.table.unconstrain(self.pilot.parameters)
         return Whitening.plain(location, np.diag(steps), size, len(self.frozen.effects))
 
     def stan_data(self, whitening: Whitening, nodes: int, parameters: Parameters) -> Data:
         """`parameters` only guide the placing of the nodes."""
         return (
-            self._settled_data
-            | hazard_data(self.frozen, self.cohort, self.table, nodes, parameters)
-            | whitening.data()
+            self._settled_data | hazard_data(self.frozen, self.cohort, self.table, nodes, parameters) | whitening.data()
         )
 
     def draws_of(self, run: Run) -> tuple[dict[str, Array], Array]:
@@ -73,6 +70,4 @@ class Posterior:
 
     @cached_property
     def _settled_data(self) -> Data:
-        return parameter_data(self.table) | marker_data(
-            self.frozen, self.cohort, self.markers, self.table, self.pilot
-        )
+        return parameter_data(self.table) | marker_data(self.frozen, self.cohort, self.markers, self.table, self.pilot)

@@ -41,9 +41,7 @@ def draw_prior(table: ParameterTable, count: int, rng: np.random.Generator) -> d
             matrices[:, at[:, None], at] = block_draws.reshape(count, len(at), len(at))
         parameters |= law.describe(matrices)
     for prefix, process in table.processes.items():
-        parameters[f"{prefix}.increments"] = rng.gamma(
-            process.shape, 1 / process.rate, (count, len(process.shape))
-        )
+        parameters[f"{prefix}.increments"] = rng.gamma(process.shape, 1 / process.rate, (count, len(process.shape)))
     return parameters
 
 
@@ -53,9 +51,7 @@ def _draw(row: Parameter, uniform: Array) -> Array:
     prior = row.prior.canonical()
     a = prior.arguments
     if prior.family == "gamma" and prior.on == "exp":
-        return stats.loggamma(a[0], -np.log(a[1])).ppf(
-            uniform
-        )  # a vague gamma's draws underflow; their logs do not
+        return stats.loggamma(a[0], -np.log(a[1])).ppf(uniform)  # a vague gamma's draws underflow; their logs do not
     distribution = {
         "normal": lambda: stats.norm(*a),
         "student_t": lambda: stats.t(*a),

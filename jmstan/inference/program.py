@@ -22,9 +22,7 @@ def curves_of(frozen: FrozenModel) -> list[tuple[Trajectory, CurveExpression]]:
 
 def stan_source(frozen: FrozenModel) -> str:
     def read(name: str) -> str:
-        return re.sub(
-            r"#include (\S+)", lambda match: read(match[1]), (STAN_MODELS / name).read_text("utf-8")
-        )
+        return re.sub(r"#include (\S+)", lambda match: read(match[1]), (STAN_MODELS / name).read_text("utf-8"))
 
     labels = [part.label for t in frozen.trajectories if isinstance(t.marker, Curve) for part in t.parts]
     branches = [

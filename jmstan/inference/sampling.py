@@ -39,9 +39,7 @@ def warm_up(sampler: Sampler, known: Parameters) -> Progress:
     return Progress(sampler.tune(sampler.start(known), accept, careful=accept >= CAREFUL_ACCEPTS[0]), accept)
 
 
-def sample(
-    sampler: Sampler, progress: Progress, record: Callable[[Progress], None]
-) -> tuple[Draws, Diagnostics]:
+def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], None]) -> tuple[Draws, Diagnostics]:
     """`record` is called after every block."""
     while True:
         integrals = Integrals(sampler.posterior, progress.tuning.nodes, progress.tuning.guide)
@@ -55,30 +53,28 @@ def sample(
         progress = mended
 
 
-def _extend(
-    sampler: Sampler, progress: Progress, integrals: Integrals, record: Callable[[Progress], None]
-) -> Progress:
-    options, wanted = sampler.options, sampler.options.draws * progress.factor
+def _extend(sampler: Sampler, progress: Progress, integrals: Integrals, record: Callable[[Progress], None]) -> Progress:
+    wanted = sampler.options.draws * progress.factor
     block = int(np.clip(BLOCK_CELLS // progress.tuning.positions.size, 5, BLOCK_DRAWS))
     sampler.bar.total = sampler.bar.n + wanted - len(progress.draws)
     sampler.bar.set_description("mending" if progress.mends else "sampling")
     with sampler.bound(progress.tuning) as target:
-        while len(progress.draws) < wanted:
+        while len(progress.draws) < wanted and not _will_restart(sampler, progress):
             run, tuning = sampler.run(target, progress.tuning, min(block, wanted - len(progress.draws)))
             parameters, effects = sampler.posterior.draws_of(run)
             parameters |= integrals.jumps(parameters, effects, sampler.rng)
             shape = run.theta.shape[:2]
-            by_chain = {
-                name: values.reshape(*shape, *values.shape[1:]) for name, values in parameters.items()
-            }
+            by_chain = {name: values.reshape(*shape, *values.shape[1:]) for name, values in parameters.items()}
             new = Draws(by_chain, run.statistics, run.effects.reshape(*shape, *effects.shape[:2]))
             progress = replace(progress, tuning=tuning, draws=progress.draws.extended(new))
-            diverged = run.statistics["diverging"].any()
             del run, effects, new
             record(progress)
-            if diverged and options.mend and progress.target_accept < CAREFUL_ACCEPTS[-1]:
-                break
     return progress
+
+
+def _will_restart(sampler: Sampler, progress: Progress) -> bool:
+    can_mend = sampler.options.mend and progress.target_accept < CAREFUL_ACCEPTS[-1]
+    return can_mend and bool(np.any(progress.draws.statistics.get("diverging", 0)))
 
 
 def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress | None:
@@ -90,9 +86,7 @@ def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress 
 
     accept = next((rate for rate in CAREFUL_ACCEPTS if rate > progress.target_accept), None)
     if accept and (found.divergences or found.e_bfmi < E_BFMI):
-        return restart(
-            f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept
-        )
+        return restart(f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept)
     if found.quadrature_error > QUADRATURE and tuning.nodes < MOST_NODES:
         nodes = enough_nodes(sampler.posterior, tuning.guide, *draws.with_effects(), least=tuning.nodes + 1)
         return restart(f"{nodes} nodes", replace(tuning, nodes=nodes), progress.target_accept)

@@ -85,14 +85,10 @@ def marker_data(
     curves = [trajectory for trajectory, _ in curves_of(frozen)]
     designs = [m.signal.times if isinstance(m.signal, CurveSignal) else m.signal.fixed for m in sent]
     loadings = [
-        m.signal.random.T
-        if isinstance(m.signal, LinearSignal)
-        else np.zeros((len(trajectory.effect_names), 1))
+        m.signal.random.T if isinstance(m.signal, LinearSignal) else np.zeros((len(trajectory.effect_names), 1))
         for m, trajectory in zip(sent, frozen.trajectories, strict=True)
     ]
-    spreads = [
-        next((name for role, name in m.family.parameters.items() if role != "df"), None) for m in markers
-    ]
+    spreads = [next((name for role, name in m.family.parameters.items() if role != "df"), None) for m in markers]
     return {
         "n": size,
         "n_markers": len(markers),
@@ -102,16 +98,10 @@ def marker_data(
         "has_sigma": [int(isinstance(marker.family, Normal)) for marker in markers],
         "first_effect": [marker.signal.effects.start + 1 for marker in markers],
         "last_effect": [marker.signal.effects.stop for marker in markers],
-        "marker_of": [
-            k + 1 for k, trajectory in enumerate(frozen.trajectories) for _ in trajectory.effect_names
-        ],
-        "all_gaussian": int(
-            frozen.effects.law.name == "normal" and not any(len(m.data.subject) for m in sent)
-        ),
+        "marker_of": [k + 1 for k, trajectory in enumerate(frozen.trajectories) for _ in trajectory.effect_names],
+        "all_gaussian": int(frozen.effects.law.name == "normal" and not any(len(m.data.subject) for m in sent)),
         "max_p": width,
-        "alpha_at": pad(
-            [list(map(table.position, m.signal.coefficients)) for m in markers], width, index=True
-        ),
+        "alpha_at": pad([list(map(table.position, m.signal.coefficients)) for m in markers], width, index=True),
         "uses_sums": [int(not len(marker.data.subject)) for marker in sent],
         "N": [len(marker.data.subject) for marker in sent],
         "n_observed": [int((marker.data.censoring == 0).sum()) for marker in sent],
@@ -154,9 +144,7 @@ def _curve_data(frozen: FrozenModel, cohort: Cohort, table: ParameterTable, widt
         "max_phi": max(len(parts), 1),
         "phi_first_effect": [part.effects.start + 1 for part in parts] or [1],
         "phi_last_effect": [part.effects.stop for part in parts] or [0],
-        "phi_beta_at": pad(
-            [list(map(table.position, part.coefficients)) for part in parts], width, index=True
-        ),
+        "phi_beta_at": pad([list(map(table.position, part.coefficients)) for part in parts], width, index=True),
         "phi_X": pad([part.fixed for part in parts], rows, width),
         "phi_Z": loadings,
     }
@@ -168,8 +156,7 @@ def _stand_in_data(markers: Sequence[MarkerTerm], pilot: Pilot, width: int) -> D
     precision[..., 1] = pilot.prior_weight
     # Stan divides by the sampled sigma squared, so the pilot's is taken out.
     variances = [
-        m.family.get("sigma", pilot.parameters)[0] ** 2 if isinstance(m.family, Normal) else 1.0
-        for m in markers
+        m.family.get("sigma", pilot.parameters)[0] ** 2 if isinstance(m.family, Normal) else 1.0 for m in markers
     ]
     scaled = list(zip(pilot.stand_ins, variances, strict=True))
     for marker, (stand_in, variance) in zip(markers, scaled, strict=True):

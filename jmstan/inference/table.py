@@ -103,14 +103,10 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
     by_role = {role: parse_prior(text) for role, text in PRESETS[preset].items()}
     law, cox = frozen.effects, [hazard for hazard in frozen.hazards if isinstance(hazard.baseline, Cox)]
     open_rows = [row for row in defaults if not row.fixed and row.role != "spline"]
-    valid = [name for row in open_rows for name in _aliases(row)] + [
-        f"{hazard.prefix}.increments" for hazard in cox
-    ]
+    valid = [name for row in open_rows for name in _aliases(row)] + [f"{hazard.prefix}.increments" for hazard in cox]
     check_names("prior name", overrides, dict.fromkeys([*valid, "covariance", "preset"]))
 
-    chosen = {
-        row.name: next((overrides[a] for a in _aliases(row) if a in overrides), None) for row in open_rows
-    }
+    chosen = {row.name: next((overrides[a] for a in _aliases(row) if a in overrides), None) for row in open_rows}
     wishart = _wishart(overrides, preset, law, any(chosen[name] for name in (*law.sd_names, *law.pairs)))
     centres = centring_matrix(defaults) @ [row.start for row in defaults]
     rows = {}
@@ -126,14 +122,10 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
         name = f"{hazard.prefix}.increments"
         prior = overrides.get(name, by_role.get("increments"))
         processes[hazard.prefix] = _gamma_process(hazard, cohort, name, prior)
-        described[name] = str(
-            prior or f"gamma process around the crude rate, confidence {CONFIDENCE}, centred"
-        )
+        described[name] = str(prior or f"gamma process around the crude rate, confidence {CONFIDENCE}, centred")
         for (offset,) in hazard.baseline_names if prior else ():
             rows[offset] = replace(rows[offset], centring={})
-    return ParameterTable(
-        tuple(sorted(rows.values(), key=lambda row: row.fixed)), law, wishart, processes, described
-    )
+    return ParameterTable(tuple(sorted(rows.values(), key=lambda row: row.fixed)), law, wishart, processes, described)
 
 
 def _aliases(row: Parameter) -> list[str]:
@@ -147,21 +139,16 @@ def _aliases(row: Parameter) -> list[str]:
 def _describe(row: Parameter) -> str:
     if row.shrunk_by:
         return f"curvature penalty with scale {row.shrunk_by}"
-    bounds = (
-        f" on ({row.lower:g}, {row.upper:g})"
-        if row.prior and (row.lower, row.upper) != row.prior.support
-        else ""
-    )
-    return f"{row.prior}{bounds * (row.role != 'correlation')}{', centred' * (row.prior_is_centred and len(row.centring) > 1)}"
+    is_cut = row.prior and row.role != "correlation" and (row.lower, row.upper) != row.prior.support
+    is_centred = row.prior_is_centred and len(row.centring) > 1
+    return f"{row.prior}{f' on ({row.lower:g}, {row.upper:g})' if is_cut else ''}{', centred' * is_centred}"
 
 
 def _with_prior(row: Parameter, prior: Prior) -> Parameter:
     if prior.family == "gamma_process" and row.role == "piece":
         confidence, increment = prior.arguments
         prior = Prior("gamma", (confidence * increment, confidence * row.exposure), "exp")
-    if prior.family in ("gamma_process", "inv_wishart") or (
-        prior.family == "lkj" and row.role != "correlation"
-    ):
+    if prior.family in ("gamma_process", "inv_wishart") or (prior.family == "lkj" and row.role != "correlation"):
         raise InputError(f"The prior {prior} does not apply to {row.name}.")
     natural = (1.0, np.inf) if row.role == "df" and prior.family == "uniform" else (row.lower, row.upper)
     lower, upper = max(natural[0], prior.support[0]), min(natural[1], prior.support[1])
@@ -172,16 +159,10 @@ def _with_prior(row: Parameter, prior: Prior) -> Parameter:
     return replace(row, prior=prior, lower=lower, upper=upper, prior_is_centred=False)
 
 
-def _wishart(
-    overrides: Mapping[str, Prior], preset: str, law: EffectsLaw, has_own_priors: bool
-) -> Prior | None:
+def _wishart(overrides: Mapping[str, Prior], preset: str, law: EffectsLaw, has_own_priors: bool) -> Prior | None:
     largest = max(map(law.blocks.count, law.blocks))
     if "covariance" not in overrides:
-        return (
-            Prior("inv_wishart", (float(largest), 1.0))
-            if preset == "murawska" and not has_own_priors
-            else None
-        )
+        return Prior("inv_wishart", (float(largest), 1.0)) if preset == "murawska" and not has_own_priors else None
     prior = overrides["covariance"]
     if prior.family != "inv_wishart" or prior.arguments[0] <= largest - 1 or has_own_priors:
         raise InputError(
@@ -205,14 +186,10 @@ def _set_covariance_priors(
         given = {chosen[other] for other, (_, at) in law.pairs.items() if law.blocks[at] == block} - {None}
         prior = next(iter(given), None) or Prior("lkj", (2.0,))
         if len(given) > 1 or (prior.family != "lkj" and size > 2):
-            raise InputError(
-                'The correlations of three or more effects share one prior: priors={"cor": "lkj(2)"}.'
-            )
+            raise InputError('The correlations of three or more effects share one prior: priors={"cor": "lkj(2)"}.')
         if prior.family == "lkj":
             shape = 1 - (wishart.arguments[0] + size + 1) / 2 if wishart else prior.arguments[0]
-            rows[name] = replace(
-                rows[name], prior=Prior("symmetric_beta", (shape + (size - 2 - earlier) / 2,))
-            )
+            rows[name] = replace(rows[name], prior=Prior("symmetric_beta", (shape + (size - 2 - earlier) / 2,)))
             described[name] = str(prior)
     if wishart:
         for name in law.sd_names:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,7 +64,7 @@ class Sampler:
     def start(self, known: Parameters) -> Tuning:
         """Chains spread around the pilot's mode, more widely than the posterior. `known` is an earlier fit's."""
         posterior, table = self.posterior, self.posterior.table
-        whitening = posterior.rough_whitening(known)
+        whitening = posterior.rough_whitening()
         positions = self.rng.standard_normal((self.options.chains, whitening.dimension))
         positions[:, : len(table.free)] *= DISPERSION
         nodes = self.options.nodes or max(hazard.baseline.usual_nodes for hazard in posterior.frozen.hazards)
@@ -79,7 +79,10 @@ class Sampler:
         )
         with self.bound(tuning) as target:
             held = np.array([row.role in ("df", "smoothing") for row in table.free])
-            tuning = replace(tuning, whitening=at_the_mode(target, whitening, held))
+            starts = [whitening.location]
+            with suppress(np.linalg.LinAlgError):  # new effects can make the old correlations impossible
+                starts += [table.unconstrain({**posterior.pilot.parameters, **known})] if known else []
+            tuning = replace(tuning, whitening=at_the_mode(target, whitening, np.array(starts), held))
         with self.bound(tuning) as target:
             # Draw the starts in where the density is undefined, as a curve's can be.
             for _ in range(20):
@@ -117,14 +120,10 @@ class Sampler:
             if number > 0 and refined.moved < SETTLED:
                 break
         if options.nodes is None:
-            tuning = replace(
-                tuning, nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least=1)
-            )
+            tuning = replace(tuning, nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least=1))
         tuning = _shorten(tuning, np.inf if careful else refined.tangle)
         with self.bound(tuning) as target:
-            run, tuning = self.run(
-                target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept
-            )
+            run, tuning = self.run(target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept)
         # A short adaptation ends below its aim. Rejections grow with the square of the step.
         rejected = max(1 - run.statistics["acceptance_rate"].mean(), 1e-6)
         correction = np.clip(np.sqrt((1 - target_accept) / rejected), 0.7, 1.0 if careful else 1.2)

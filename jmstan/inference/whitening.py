@@ -73,27 +73,28 @@ class Refined:
     moved: float  # how many SDs the draws' mean lay from the old location
 
 
-def at_the_mode(target: Target, whitening: Whitening, held: Array) -> Whitening:
-    """Move to the population parameters' mode by Newton's method, and scale them by its curvature.
+def at_the_mode(target: Target, whitening: Whitening, starts: Array, held: Array) -> Whitening:
+    """Climb from the best of the starts to the parameters' mode by Newton's method, and scale by its curvature.
 
     Every subject stays at its conditional mean: in the joint mode the effects would fit the event times.
     The `held` parameters, whose mode that would bias, keep their place and scale.
     """
-    moving = np.flatnonzero(~held)
+    size, moving = len(held), np.flatnonzero(~held)
+    origins = np.zeros((len(starts), whitening.dimension))
+    origins[:, :size] = np.linalg.solve(whitening.scale, (starts - whitening.location).T).T
+    origin = origins[target.gradients(origins)[0].argmax()]
 
     def slopes(points: Array) -> tuple[Array, Array]:
-        positions = np.zeros((len(points), whitening.dimension))
+        positions = np.tile(origin, (len(points), 1))
         positions[:, moving] = points
         heights, gradients = target.gradients(positions)
         return heights, gradients[:, moving]
 
-    point = np.zeros(len(moving))
+    point = origin[moving]
     for _ in range(NEWTON_STEPS):
         heights, gradients = slopes(point + np.eye(len(point) + 1, len(point), -1) * DIFFERENCE)
         if not np.isfinite(gradients).all() or not np.isfinite(heights).all():
-            raise EngineError(
-                "The log density is not finite at the starting values. Check the data for wild values."
-            )
+            raise EngineError("The log density is not finite at the starting values. Check the data for wild values.")
         hessian = (gradients[0] - gradients[1:]) / DIFFERENCE
         curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         # In the starting scale, a default prior alone has a curvature of about 0.1 / subjects.
@@ -106,10 +107,10 @@ def at_the_mode(target: Target, whitening: Whitening, held: Array) -> Whitening:
         if (step := next(better, None)) is None:
             break
         point = point + step
-    scale = whitening.scale.copy()
+    origin[moving], scale = point, whitening.scale.copy()
     # The symmetric root does not depend on the signs or the order of the axes.
     scale[:, moving] = scale[:, moving] @ root @ axes.T
-    return replace(whitening, location=whitening.location + whitening.scale[:, moving] @ point, scale=scale)
+    return replace(whitening, location=whitening.location + whitening.scale @ origin[:size], scale=scale)
 
 
 def refine(target: Target, whitening: Whitening, draws: Array, swells: bool) -> Refined:
@@ -123,17 +124,15 @@ def refine(target: Target, whitening: Whitening, draws: Array, swells: bool) -> 
         swell = -whitening.swell
     population_slope, own_slope = whitening.split(np.nan_to_num(target.gradients(positions)[1]))
     own -= shear @ population.T
-    population_slope += np.tensordot(own_slope, shear, [(0, 1), (0, 1)])
-    population_slope += np.tensordot(own_slope * own, swell, [(0, 1), (0, 1)])
+    population_slope += np.tensordot(own_slope, shear, ((0, 1), (0, 1)))
+    population_slope += np.tensordot(own_slope * own, swell, ((0, 1), (0, 1)))
     growth = np.exp(np.clip(swell @ population.T, -2, 2))
     own, own_slope = own / growth, own_slope * growth
     scale, tangle = _balance(population, population_slope)
     stretch = ((own.var(axis=2) + 1 / len(positions)) / (own_slope.var(axis=2) + 1 / len(positions))) ** 0.25
 
     last = np.arange(1, len(draws) + 1) * draws.shape[1] - 1
-    start = whitening.join(
-        np.linalg.solve(scale, population[last].T).T, own[:, :, last] / stretch[:, :, None]
-    )
+    start = whitening.join(np.linalg.solve(scale, population[last].T).T, own[:, :, last] / stretch[:, :, None])
     # The two maps in turn, to first order in u.
     old = whitening.stretch * np.exp(whitening.swell @ centre[0])
     refined = Whitening(

@@ -50,9 +50,7 @@ class EffectsLaw:
     def describe(self, covariance: Array) -> dict[str, Array]:
         """The inverse of `covariance`: SDs and correlations by name."""
         sd = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
-        correlations = {
-            name: covariance[:, i, j] / (sd[:, i] * sd[:, j]) for name, (i, j) in self.pairs.items()
-        }
+        correlations = {name: covariance[:, i, j] / (sd[:, i] * sd[:, j]) for name, (i, j) in self.pairs.items()}
         return dict(zip(self.sd_names, sd.T, strict=True)) | correlations
 
     def from_partial(self, parameters: Parameters) -> dict[str, Array]:

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from jmstan import limits
-from jmstan.baselines import as_baseline
 from jmstan.cohort.cohort import Cohort
 from jmstan.errors import InputError, listing
 from jmstan.families import make_family
@@ -48,7 +47,8 @@ class FrozenModel:
     @cached_property
     def effects(self) -> EffectsLaw:
         """Each formula's first bracket joins one correlated block; further brackets, and `||`, stand apart."""
-        names, keys = [], []
+        names: list[str] = []
+        keys: list[object] = []
         for number, trajectory in enumerate(self.trajectories):
             for part, formula in zip(trajectory.parts, trajectory.marker.parts, strict=True):
                 names += part.effect_names
@@ -56,9 +56,7 @@ class FrozenModel:
                     joint = (part.label, position) if position else (number * self.model.independent_markers,)
                     keys += [joint if bracket.correlated else (part.label, name) for name in design.names]
         if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(
-                f"The effect {listing(repeated)} appears twice. Write later brackets as (0 + x | id)."
-            )
+            raise InputError(f"The effect {listing(repeated)} appears twice. Write later brackets as (0 + x | id).")
         if len(names) > limits.EFFECTS:
             raise InputError(f"There are {len(names)} effects per subject; the limit is {limits.EFFECTS}.")
         return EffectsLaw(tuple(names), tuple(map(keys.index, keys)), self.model.effects_law)
@@ -78,8 +76,12 @@ class FrozenModel:
             cause,
             number + 1,
             self._event_design(cause),
-            as_baseline(state.get("baseline", self.model.baselines[number])),
-            "baseline" if isinstance(self.model.event, str) else f"{cause.name}.baseline",
+            replace(self.model.baselines[number], **state.get("baseline", {})),
+            cause.name
+            if cause.is_binary
+            else "baseline"
+            if isinstance(self.model.event, str)
+            else f"{cause.name}.baseline",
             self.trajectories,
             self.model.time,
         )
@@ -89,10 +91,7 @@ class FrozenModel:
             if link.kind != "effects":
                 return [str(factor)]
             trajectory = self.trajectories[link.marker]
-            return [
-                f"{factor}[{name.removeprefix(f'{trajectory.marker.name}.')}]"
-                for name in trajectory.effect_names
-            ]
+            return [f"{factor}[{name.removeprefix(f'{trajectory.marker.name}.')}]" for name in trajectory.effect_names]
 
         placeholders = {factor: columns(factor, link) for factor, link in cause.associations.items()}
         return Design(cause.terms, self.state["causes"][cause.name]["design"], placeholders)
@@ -106,13 +105,11 @@ def freeze_designs(model: JointModel, cohort: Cohort) -> FrozenModel:
     for marker, visits in zip(model.marker_list, cohort.markers, strict=True):
         if not len(visits.time):
             raise InputError(f"{marker.name} has no measurements.")
-        memory = state["markers"][marker.name] = {}
+        memory: Memory = state["markers"].setdefault(marker.name, {})
         for name in set(changing) & set(names_in(*marker.factors)) if isinstance(marker, Curve) else ():
             track = cohort.marker_covariates.tracks[name]
             who = name_subjects(cohort.ids[track.subject[track.varies]])
-            raise InputError(
-                f"{name} varies within {who}, but a curve's parameters are fixed for each subject."
-            )
+            raise InputError(f"{name} varies within {who}, but a curve's parameters are fixed for each subject.")
         for factor in marker.factors:
             memory[f"shape {factor}"] = learn_shape(factor, visits.frame, memory)
             if "levels" in memory[f"shape {factor}"] and not {model.time, *changing} & set(names_in(factor)):
@@ -128,9 +125,7 @@ def freeze_designs(model: JointModel, cohort: Cohort) -> FrozenModel:
                 factor,
                 frame.assign(
                     model.time,
-                    rows.stop
-                    if np.isfinite(rows.stop).all()
-                    else np.resize(cohort.markers[0].time, len(frame)),
+                    rows.stop if np.isfinite(rows.stop).all() else np.resize(cohort.markers[0].time, len(frame)),
                 ),
                 memory,
             )
@@ -152,7 +147,8 @@ def freeze(model: JointModel, cohort: Cohort) -> FrozenModel:
             )
         baseline = hazard.baseline.placed(outcomes)
         state = frozen.state["causes"][hazard.cause.name]
-        state["baseline"] = {"kind": baseline.kind, **asdict(baseline)}
+        state["baseline"] = asdict(baseline)
+    frozen.state["fingerprint"] = cohort.fingerprint
     frozen.state["follow_up"] = float(cohort.follow_up.exit.max())
     frozen.state["ranges"] = [np.quantile(v.measurements.response, [0, 1]).tolist() for v in cohort.markers]
     return replace(frozen)

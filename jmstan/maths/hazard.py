@@ -38,9 +38,7 @@ class Hazard:
 
     @cached_property
     def strata(self) -> list[tuple[str, ...]]:
-        return list(
-            itertools.product(*(self.design.memory[f"shape {by}"]["levels"] for by in self.cause.strata))
-        )
+        return list(itertools.product(*(self.design.memory[f"shape {by}"]["levels"] for by in self.cause.strata)))
 
     @cached_property
     def baseline_names(self) -> list[list[str]]:
@@ -49,9 +47,7 @@ class Hazard:
         def name(row: str, *index: str) -> str:
             return f"{self.prefix}.{row}[{', '.join(index)}]" if index else f"{self.prefix}.{row}"
 
-        return [
-            [name(row, *stratum, *index) for row, *index in self.baseline.rows()] for stratum in self.strata
-        ]
+        return [[name(row, *stratum, *index) for row, *index in self.baseline.rows()] for stratum in self.strata]
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -90,14 +86,11 @@ class Hazard:
     def at(self, cohort: Cohort, points: Points, nodes: int = 8) -> HazardAt:
         covariates = self.design.matrix(self.frame(cohort, points.subject, points.time, points.anchor))
         links = [
-            next((a for a in column if a.factor in self.cause.associations), None)
-            for column in self.design.columns
+            next((a for a in column if a.factor in self.cause.associations), None) for column in self.design.columns
         ]
         signals = {atom: atom and self.signal(atom, cohort, points, nodes) for atom in set(links)}
         terms = zip(self.coefficients, covariates.T[1:], (signals[atom] for atom in links[1:]), strict=True)
-        return HazardAt(
-            self, points, self.baseline.basis(points.time), Predictor.build(points.subject, list(terms))
-        )
+        return HazardAt(self, points, self.baseline.basis(points.time), Predictor.build(points.subject, list(terms)))
 
     def over(self, cohort: Cohort, intervals: Intervals, nodes: int, parameters: Parameters) -> HazardAt:
         """At nodes that integrate it over the intervals; `parameters` only guide their placing."""
@@ -147,9 +140,7 @@ class HazardAt:
     def increments(self, parameters: Parameters, effects: Array) -> Array:
         """Each node's part of the cumulative hazard."""
         assert isinstance(self.points, Nodes)
-        hazard = self.log_hazard(parameters, effects)
-        # exp(500) means certain failure as much as infinity does, and stays usable in sums.
-        np.exp(np.minimum(hazard, 500, out=hazard), out=hazard)
+        hazard = self.hazard.baseline.hazard(self.log_hazard(parameters, effects))
         hazard *= self.hazard.baseline.weights(self.points, parameters, self.hazard.prefix)[:, None, :]
         return hazard
 
@@ -159,13 +150,9 @@ class HazardAt:
         owner = self.points.subject * slots + self.points.slot
         total = sum_by(owner, self.increments(parameters, effects), len(effects) * slots)
         # Interpolation between jumps can dip below zero where the hazard is nil.
-        return np.maximum(total, 0, out=total).reshape(
-            len(effects), slots, effects.shape[2], count_draws(parameters)
-        )
+        return np.maximum(total, 0, out=total).reshape(len(effects), slots, effects.shape[2], count_draws(parameters))
 
     def of(self, chosen: Array) -> HazardAt:
         rows, subject = rows_of(self.points.subject, chosen)
         points = self.points.take(rows, subject=subject)
-        return replace(
-            self, points=points, basis=self.basis[rows], predictor=self.predictor.take(rows, subject)
-        )
+        return replace(self, points=points, basis=self.basis[rows], predictor=self.predictor.take(rows, subject))

@@ -48,9 +48,7 @@ class Likelihood:
     @classmethod
     def of_markers(cls, frozen: FrozenModel, cohort: Cohort) -> Likelihood:
         markers = tuple(
-            MarkerTerm(
-                trajectory.family, visits.measurements, trajectory.at_visits(visits, cohort.marker_covariates)
-            )
+            MarkerTerm(trajectory.family, visits.measurements, trajectory.at_visits(visits, cohort.marker_covariates))
             for trajectory, visits in zip(frozen.trajectories, cohort.markers, strict=True)
         )
         return cls(len(cohort), frozen.effects, markers)
@@ -65,25 +63,19 @@ class Likelihood:
         return replace(cls.of_markers(frozen, cohort), exposures=exposures)
 
     @classmethod
-    def of_outcomes(
-        cls, frozen: FrozenModel, cohort: Cohort, nodes: int, parameters: Parameters
-    ) -> Likelihood:
+    def of_outcomes(cls, frozen: FrozenModel, cohort: Cohort, nodes: int, parameters: Parameters) -> Likelihood:
         """The markers, the follow-up and the events: what a fit uses."""
         outcomes = [(hazard, hazard.outcomes(cohort)) for hazard in frozen.hazards]
         return replace(
             cls.of_markers(frozen, cohort),
-            exposures=tuple(
-                hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes
-            ),
+            exposures=tuple(hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes),
             events=tuple(hazard.at(cohort, seen.events, nodes) for hazard, seen in outcomes),
         )
 
     @property
     def rows(self) -> Array:
         """By subject: how many visits and nodes an evaluation takes."""
-        owners = [term.data.subject for term in self.markers] + [
-            part.points.subject for part in self.exposures
-        ]
+        owners = [term.data.subject for term in self.markers] + [part.points.subject for part in self.exposures]
         return np.bincount(np.concatenate(owners), minlength=self.size)
 
     def log_joint(self, parameters: Parameters, effects: Array) -> Array:

@@ -39,27 +39,19 @@ class Predictor:
             if signal is None:
                 columns[name,] = covariate
             elif isinstance(signal, LinearSignal):
-                columns |= {
-                    (name, c): covariate * x for c, x in zip(signal.coefficients, signal.fixed.T, strict=True)
-                }
-                loadings |= {
-                    (name, e): covariate * d for e, d in enumerate(signal.random.T, signal.effects.start)
-                }
+                columns |= {(name, c): covariate * x for c, x in zip(signal.coefficients, signal.fixed.T, strict=True)}
+                loadings |= {(name, e): covariate * d for e, d in enumerate(signal.random.T, signal.effects.start)}
             else:
                 curves.append(CurveTerm(name, covariate, signal))
         columns = {key: column for key, column in columns.items() if column.any()}
         loadings = {key: column for key, column in loadings.items() if column.any()}
-        matrices = [
-            np.column_stack([np.empty((len(subject), 0)), *part.values()]) for part in (columns, loadings)
-        ]
+        matrices = [np.column_stack([np.empty((len(subject), 0)), *part.values()]) for part in (columns, loadings)]
         return cls(subject, matrices[0], tuple(columns), matrices[1], tuple(loadings), tuple(curves))
 
     def evaluate(self, parameters: Parameters, effects: Array, offset: Array) -> Array:
         """With `offset`, a (points, draws) array, added."""
         draws = count_draws(parameters)
-        products = np.array([stack(parameters, names).prod(axis=0) for names in self.products]).reshape(
-            -1, draws
-        )
+        products = np.array([stack(parameters, names).prod(axis=0) for names in self.products]).reshape(-1, draws)
         shared = np.empty((len(effects), len(self.shares), effects.shape[2], draws))
         for position, (name, effect) in enumerate(self.shares):
             np.multiply(effects[:, effect], parameters[name], out=shared[:, position])
@@ -81,9 +73,5 @@ class Predictor:
         return slopes
 
     def take(self, rows: Array, subject: Array) -> Predictor:
-        curves = tuple(
-            CurveTerm(t.coefficient, t.multiplier[rows], t.signal.take(rows, subject)) for t in self.curves
-        )
-        return replace(
-            self, subject=subject, columns=self.columns[rows], loadings=self.loadings[rows], curves=curves
-        )
+        curves = tuple(CurveTerm(t.coefficient, t.multiplier[rows], t.signal.take(rows, subject)) for t in self.curves)
+        return replace(self, subject=subject, columns=self.columns[rows], loadings=self.loadings[rows], curves=curves)

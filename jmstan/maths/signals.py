@@ -61,10 +61,7 @@ class CurveSignal:
 
     def linearise(self, parameters: Parameters, effects: Array) -> tuple[Array, Array, Array]:
         phi = [part.linearise(parameters, effects)[0][self.subject, None] for part in self.parts]
-        slopes = [
-            (self.weights * slope).sum(axis=1, keepdims=True)
-            for slope in self.curve.gradient(self.times, phi)
-        ]
+        slopes = [(self.weights * slope).sum(axis=1, keepdims=True) for slope in self.curve.gradient(self.times, phi)]
         chain = list(zip(slopes, self.parts, strict=True))
         return (
             (self.weights * self.curve.value(self.times, phi)).sum(axis=1),

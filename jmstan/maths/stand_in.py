@@ -23,9 +23,7 @@ class StandIn:
     ee: float
 
     @classmethod
-    def of(
-        cls, marker: MarkerTerm, parameters: Parameters, effects: Array, covariance: Array | None = None
-    ) -> StandIn:
+    def of(cls, marker: MarkerTerm, parameters: Parameters, effects: Array, covariance: Array | None = None) -> StandIn:
         """`covariance`, each subject's posterior one, widens the residuals that set the weights."""
         mean, fixed, random = marker.signal.linearise(parameters, effects)
         subject, at = marker.data.subject, marker.signal.effects

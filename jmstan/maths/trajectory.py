@@ -44,9 +44,7 @@ class LinearPart:
     def signal(self, frame: Frame, slope_in: str | None = None) -> LinearSignal:
         designs = (self.fixed, *self.random)
         fixed, *random = (d.matrix(frame) if slope_in is None else d.slope(frame, slope_in) for d in designs)
-        return LinearSignal(
-            frame.subject, fixed, np.hstack([fixed[:, :0], *random]), self.coefficients, self.effects
-        )
+        return LinearSignal(frame.subject, fixed, np.hstack([fixed[:, :0], *random]), self.coefficients, self.effects)
 
 
 @dataclass(frozen=True)
@@ -80,17 +78,11 @@ class Trajectory:
             return self.value(covariates, visits.frame.subject, visits.time, visits.time)
         return self.parts[0].signal(visits.frame)
 
-    def value(
-        self, covariates: Covariates, subject: Array, time: Array, anchor: Array, slope: bool = False
-    ) -> Signal:
+    def value(self, covariates: Covariates, subject: Array, time: Array, anchor: Array, slope: bool = False) -> Signal:
         if not isinstance(self.marker, Curve):
-            return self.parts[0].signal(
-                self.frame(covariates, subject, time, anchor), self.time if slope else None
-            )
+            return self.parts[0].signal(self.frame(covariates, subject, time, anchor), self.time if slope else None)
         curve = self.marker.expression.derivative() if slope else self.marker.expression
-        return CurveSignal(
-            subject, self.curve_parameters(covariates), curve, time[:, None], np.ones((len(time), 1))
-        )
+        return CurveSignal(subject, self.curve_parameters(covariates), curve, time[:, None], np.ones((len(time), 1)))
 
     def curve_parameters(self, covariates: Covariates) -> tuple[LinearSignal, ...]:
         everyone = np.arange(len(covariates.ids))
@@ -121,17 +113,13 @@ class Trajectory:
         if isinstance(self.marker, Curve):
             fraction, weight = unit_rule(nodes + 3)
             length = time if link.kind == "area" else np.ones(len(time))
-            signal = self.value(covariates, subject, time, anchor)
-            return replace(signal, times=np.outer(time, fraction), weights=np.outer(length, weight))  # type: ignore[call-arg]
+            parts, curve = self.curve_parameters(covariates), self.marker.expression
+            return CurveSignal(subject, parts, curve, np.outer(time, fraction), np.outer(length, weight))
         area = self._area(covariates, subject, time, min(nodes + 1, 8))
         if link.kind == "area":
             return area
-        start = self.parts[0].signal(
-            self.frame(covariates, subject[time == 0], time[time == 0], time[time == 0])
-        )
-        fixed, random = (
-            matrix / np.where(time > 0, time, 1)[:, None] for matrix in (area.fixed, area.random)
-        )
+        start = self.parts[0].signal(self.frame(covariates, subject[time == 0], time[time == 0], time[time == 0]))
+        fixed, random = (matrix / np.where(time > 0, time, 1)[:, None] for matrix in (area.fixed, area.random))
         fixed[time == 0], random[time == 0] = start.fixed, start.random
         return replace(area, fixed=fixed, random=random)
 
@@ -142,9 +130,7 @@ class Trajectory:
         middle = np.maximum((intervals.start + intervals.stop) / 2 - lag, 0)
         kinks = self.kinks(self.frame(covariates, intervals.subject, middle, middle))
         times = np.concatenate([np.zeros(len(intervals)), *kinks]) + lag
-        return (
-            intervals.split(np.tile(intervals.subject, len(kinks) + 1), times) if kinks or lag else intervals
-        )
+        return intervals.split(np.tile(intervals.subject, len(kinks) + 1), times) if kinks or lag else intervals
 
     def kinks(self, frame: Frame) -> list[Array]:
         designs = [design for part in self.parts for design in (part.fixed, *part.random)]
@@ -165,6 +151,4 @@ class Trajectory:
             running = steps.cumsum(axis=0)
             return (running - (running - steps)[first][np.cumsum(first) - 1])[back]
 
-        return replace(
-            signal, subject=subject, fixed=accumulate(signal.fixed), random=accumulate(signal.random)
-        )
+        return replace(signal, subject=subject, fixed=accumulate(signal.fixed), random=accumulate(signal.random))

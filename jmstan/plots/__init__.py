@@ -6,6 +6,19 @@ from jmstan.plots.posterior import densities, effects, forest, trace
 from jmstan.plots.validation import accuracy, calibration, roc
 
 __all__ = [
-    "accuracy", "baseline", "calibration", "cox_snell", "densities", "effects", "forest", "marker_check", "outliers",
-    "patient", "qq", "roc", "survival_check", "trace", "trajectories",
+    "accuracy",
+    "baseline",
+    "calibration",
+    "cox_snell",
+    "densities",
+    "effects",
+    "forest",
+    "marker_check",
+    "outliers",
+    "patient",
+    "qq",
+    "roc",
+    "survival_check",
+    "trace",
+    "trajectories",
 ]

@@ -17,8 +17,6 @@ from jmstan.fit import Fit
 from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, one_axes, styled, wrapped
 from jmstan.validation.product_limit import incidence
 
-LABELLED = 4
-
 
 @styled
 def qq(fit: Fit, kind: str = "marginal", *, axes: Any = None) -> Array:
@@ -56,11 +54,22 @@ def marker_check(fit: Fit, *, axes: Any = None) -> Array:
     table, panels = fit.check_markers(), wrapped(axes, len(fit.frozen.trajectories), 3, (4.4, 3.4))
     for ax, trajectory in zip(panels, fit.frozen.trajectories, strict=True):
         own = table[table.marker == trajectory.marker.name]
-        shown = {"q95": "95th percentile", "q50": "Median", "q5": "5th percentile"} if isinstance(trajectory.family, Normal) else {"mean": "Mean"}
+        shown = (
+            {"q95": "95th percentile", "q50": "Median", "q5": "5th percentile"}
+            if isinstance(trajectory.family, Normal)
+            else {"mean": "Mean"}
+        )
         for number, (statistic, label) in enumerate(shown.items()):
             rows = own[own.statistic == statistic]
             band(ax, rows.time, rows.replicated, rows.lower, rows.upper, colour(number), label)
-            ax.plot(rows.time, rows.observed, "o", color="black", markersize=3.5, label=None if number < len(shown) - 1 else "Observed")
+            ax.plot(
+                rows.time,
+                rows.observed,
+                "o",
+                color="black",
+                markersize=3.5,
+                label=None if number < len(shown) - 1 else "Observed",
+            )
         ax.set(xlabel=fit.model.time, ylabel=str(trajectory.marker.response))
         ax.margins(y=0.2)
         legend(ax, ncols=2, loc="upper right", fontsize="x-small")
@@ -73,7 +82,15 @@ def survival_check(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ax, follow_up = one_axes(ax), fit.training().follow_up
     at = np.linspace(0, follow_up.exit.max(), 400)
     for number, (cause, rows) in enumerate(_by(fit.check_survival(), "cause")):
-        band(ax, rows.time, rows.replicated, rows.lower, rows.upper, colour(number), f"Replicated{f': {cause}' * bool(cause)}")
+        band(
+            ax,
+            rows.time,
+            rows.replicated,
+            rows.lower,
+            rows.upper,
+            colour(number),
+            f"Replicated{f': {cause}' * bool(cause)}",
+        )
         observed = 1 - incidence(follow_up.exit, follow_up.status, number + 1, at, follow_up.entry)
         ax.step(at, observed, where="post", color="black", linewidth=1, label=None if number else "Observed")
     ax.set(xlabel=str(fit.model.causes[0].exit), ylabel="One minus incidence" if cause else "Survival", ylim=(0, 1.02))
@@ -89,23 +106,40 @@ def baseline(fits: Fits, *, cumulative: bool = True, ax: Axes | None = None) -> 
         for cause, of_cause in _by(fit.baseline_hazard(), "cause"):
             for stratum, rows in _by(of_cause, "stratum"):
                 label = ", ".join(filter(None, [name, cause, stratum])) or None
-                band(ax, rows.time, rows[column], rows[f"{column}_lower"], rows[f"{column}_upper"], colour(number), label)
+                band(
+                    ax, rows.time, rows[column], rows[f"{column}_lower"], rows[f"{column}_upper"], colour(number), label
+                )
                 number += 1
-    ax.set(xlabel=str(fit.model.causes[0].exit), ylabel="Cumulative baseline hazard" if cumulative else "Baseline hazard")
+    ax.set(
+        xlabel=str(fit.model.causes[0].exit), ylabel="Cumulative baseline hazard" if cumulative else "Baseline hazard"
+    )
     legend(ax)
     return ax
 
 
 @styled
-def outliers(fit: Fit, *, axes: Any = None) -> Array:
+def outliers(fit: Fit, *, labelled: int = 4, axes: Any = None) -> Array:
     """The outlier scores of subjects and of visits, with the largest labelled by id. Under a Gaussian law all are 1."""
     panels = grid(axes, 1, 2, (4.2, 3.3))[0]
     subjects, visits = fit.subject_outliers(), fit.visit_outliers()
-    for ax, table, x, label in [(panels[0], subjects, "distance", "Length of standardised effects"), (panels[1], visits, "time", fit.model.time)]:
+    for ax, table, x, label in [
+        (panels[0], subjects, "distance", "Length of standardised effects"),
+        (panels[1], visits, "time", fit.model.time),
+    ]:
         for name, rows in _by(table, "marker"):
-            ax.plot(rows[x], rows.score, ".", markersize=4, alpha=0.6, label=name if len(fit.model.marker_list) > 1 else None, rasterized=True)
-        for row in table[table.score > 1].nlargest(LABELLED, "score").itertuples():
-            ax.annotate(str(row.id), (getattr(row, x), row.score), (3, 2), textcoords="offset points", fontsize="x-small")
+            ax.plot(
+                rows[x],
+                rows.score,
+                ".",
+                markersize=4,
+                alpha=0.6,
+                label=name if len(fit.model.marker_list) > 1 else None,
+                rasterized=True,
+            )
+        for row in table[table.score > 1].nlargest(labelled, "score").itertuples():
+            ax.annotate(
+                str(row.id), (getattr(row, x), row.score), (3, 2), textcoords="offset points", fontsize="x-small"
+            )
         ax.axhline(1, color=GREY, linewidth=0.8)
         ax.set(xlabel=label, ylabel="Expected mixing weight", title="Subjects" if table is subjects else "Visits")
         if table.score.max() > 10:

@@ -11,12 +11,12 @@ from matplotlib.collections import LineCollection
 
 from jmstan.arrays import Array, first_rows, spread
 from jmstan.cohort.reading import read_cohort
-from jmstan.cohort.tables import Visits
+from jmstan.cohort.sources import Source, Visits
 from jmstan.errors import InputError, check_names
-from jmstan.fit import PREDICTION_DRAWS, Fit, Times
+from jmstan.fit import Fit, Times
 from jmstan.model import JointModel
 from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, styled
-from jmstan.prediction.cases import Cases, read_cases
+from jmstan.prediction.cases import Cases, Effort, read_cases
 from jmstan.prediction.forecast import forecast_marker
 from jmstan.prediction.risk import predict_risk
 
@@ -27,7 +27,14 @@ _STYLES = ("-", "--", ":", "-.")
 
 @styled
 def patient(
-    fits: Fits, visits: Visits, subjects: pd.DataFrame | None = None, *, landmark: Times, horizon: float, id: Any = None, axes: Any = None
+    fits: Fits,
+    visits: Visits,
+    subjects: Source | None = None,
+    *,
+    landmark: Times,
+    horizon: float,
+    id: Any = None,
+    axes: Any = None,
 ) -> Array:
     """One patient's history and forecast above the survival curve, with a column for each landmark.
 
@@ -40,7 +47,9 @@ def patient(
         raise InputError("horizon must be one positive time.")
     cases = {name: _one_subject(read_cases(fit, visits, subjects, landmark, True), id) for name, fit in models.items()}
     landmarks, markers = next(iter(cases.values())).landmark, first.model.marker_list
-    panels = grid(axes, len(markers) + 1, len(landmarks), (3.0, 2.3) if len(landmarks) > 1 else (5.2, 2.5), sharey="row")
+    panels = grid(
+        axes, len(markers) + 1, len(landmarks), (3.0, 2.3) if len(landmarks) > 1 else (5.2, 2.5), sharey="row"
+    )
     end = landmarks.max() + horizon
     for order, (name, fit) in enumerate(models.items()):
         names = [marker.name for marker in fit.model.marker_list]
@@ -48,13 +57,24 @@ def patient(
             case = Cases(cases[name].cohort, cases[name].subject[:1], np.array([time]))
             for row, marker in enumerate(markers):
                 if marker.name in names:
-                    _marker_panel(panels[row, column], fit, case, names.index(marker.name), horizon, colour(order), len(models) == 1)
+                    _marker_panel(
+                        panels[row, column],
+                        fit,
+                        case,
+                        names.index(marker.name),
+                        horizon,
+                        colour(order),
+                        len(models) == 1,
+                    )
             _risk_panel(panels[-1, column], fit, case, horizon, colour(order), name)
     for column, time in zip(panels.T, landmarks, strict=True):
         column[0].set_title(f"Landmark {time:g}")
-        column[-1].set(xlabel=str(first.model.causes[0].exit) if markers[0].before_followup else first.model.time, ylim=(-0.02, 1.02))
-        for ax, marker in zip(column, [*markers, None], strict=True):
-            if marker is None or not marker.before_followup:
+        column[-1].set(
+            xlabel=str(first.model.causes[0].exit) if markers[0].before_followup else first.model.time,
+            ylim=(-0.02, 1.02),
+        )
+        for ax, own_clock in zip(column, [*(marker.before_followup for marker in markers), False], strict=True):
+            if not own_clock:
                 ax.axvline(time, color=GREY, linewidth=0.8, linestyle=":")
                 ax.set_xlim(min(ax.dataLim.x0, 0) - 0.02 * end, end * 1.02)
     for ax, marker in zip(panels[:, 0], markers, strict=False):
@@ -75,7 +95,7 @@ def _one_subject(cases: Cases, chosen: Any) -> Cases:
 def _marker_panel(ax: Axes, fit: Fit, case: Cases, number: int, horizon: float, shade: str, alone: bool) -> None:
     trajectory, known = fit.frozen.trajectories[number], case.cohort.take(case.subject, case.landmark).markers[number]
     end = known.time.max(initial=1e-9) if known.before_followup else case.landmark[0] + horizon
-    table = forecast_marker(fit, case, number, np.linspace(0, end, 2 * STEPS), *fit.effort(PREDICTION_DRAWS, None))
+    table = forecast_marker(fit, case, number, np.linspace(0, end, 2 * STEPS), Effort.of(fit))
     data = known.measurements
     ones = data.take(np.zeros(len(table), int), np.zeros(len(table), int)) if len(data.subject) else None
     curves = table[["median", "lower", "upper"]].to_numpy().T
@@ -89,7 +109,7 @@ def _marker_panel(ax: Axes, fit: Fit, case: Cases, number: int, horizon: float, 
 
 
 def _risk_panel(ax: Axes, fit: Fit, case: Cases, horizon: float, shade: str, name: str | None) -> None:
-    table = predict_risk(fit, case, horizon * np.arange(1, STEPS + 1) / STEPS, *fit.effort(PREDICTION_DRAWS, None))[0]
+    table = predict_risk(fit, case, horizon * np.arange(1, STEPS + 1) / STEPS, Effort.of(fit))[0]
     causes = len(fit.model.causes)
     for number, cause in enumerate(fit.model.causes):
         rows = table[number::causes]
@@ -97,13 +117,22 @@ def _risk_panel(ax: Axes, fit: Fit, case: Cases, horizon: float, shade: str, nam
         middle, lower, upper = 1 - curves if causes == 1 else curves
         label = name if causes == 1 else f"{name}: {cause.name}" if name else cause.name
         own = colour(number) if causes > 1 and not name else shade
-        band(ax, case.landmark[0] + np.r_[0, rows.horizon], middle, lower, upper, own, label, linestyle=_STYLES[number % 4])
+        band(
+            ax,
+            case.landmark[0] + np.r_[0, rows.horizon],
+            middle,
+            lower,
+            upper,
+            own,
+            label,
+            linestyle=_STYLES[number % 4],
+        )
     if flag := table.flag.iloc[-1]:
         ax.set_title(flag, fontsize="x-small", color=colour(1))
 
 
 @styled
-def trajectories(model: JointModel | Fit, visits: Visits, subjects: pd.DataFrame | None = None, *, axes: Any = None) -> Array:
+def trajectories(model: JointModel | Fit, visits: Visits, subjects: Source | None = None, *, axes: Any = None) -> Array:
     """Each marker's measurements by outcome: up to 400 subjects' lines, and the running median of all values."""
     model = model.model if isinstance(model, Fit) else model
     cohort = read_cohort(model, visits, subjects)
@@ -117,7 +146,7 @@ def trajectories(model: JointModel | Fit, visits: Visits, subjects: pd.DataFrame
             lines = np.split(points, np.flatnonzero(first_rows(seen.measurements.subject))[1:])
             shown = [lines[k] for k in spread(len(lines), MOST_LINES)]
             ax.add_collection(LineCollection(shown, color=colour(code), alpha=0.2, linewidth=0.6))
-            edges = np.quantile(seen.time, np.arange(1, 12) / 12) if len(points) else []
+            edges = np.quantile(seen.time, np.arange(1, 12) / 12) if len(points) else np.empty(0)
             periods = pd.DataFrame(points).groupby(np.searchsorted(edges, seen.time))
             trend = periods.mean() if np.isin(points[:, 1], (0, 1)).all() else periods.median()
             ax.plot(trend[0], trend[1], color="black", linewidth=1.8)

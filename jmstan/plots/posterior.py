@@ -43,7 +43,7 @@ def densities(fits: Fits, parameters: Sequence[str] | str | None = None, *, axes
         for number, (label, fit) in enumerate(models.items()):
             if name in fit.names:
                 draws = fit.draws.parameters[name].ravel()
-                at = np.linspace(*np.quantile(draws, [0.0005, 0.9995]), 120)
+                at = np.linspace(np.quantile(draws, 0.0005), np.quantile(draws, 0.9995), 120)
                 ax.plot(at, stats.gaussian_kde(draws)(at), color=colour(number), label=label)
         ax.set(yticks=[], ylim=(0, None))
         ax.set_title(name, fontsize="small")
@@ -66,7 +66,16 @@ def effects(fits: Mapping[str, Fit], *, axes: Any = None) -> Array:
         rows = table.loc[effect]
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
         for number, name in enumerate(rows.columns[1:], start=1):
-            ax.plot(rows.iloc[:, 0], rows[name], ".", markersize=3, alpha=0.6, color=colour(number), label=name, rasterized=True)
+            ax.plot(
+                rows.iloc[:, 0],
+                rows[name],
+                ".",
+                markersize=3,
+                alpha=0.6,
+                color=colour(number),
+                label=name,
+                rasterized=True,
+            )
         ax.set(xlabel=f"Under {rows.columns[0]}", ylabel="Under the other model", title=effect)
     legend(panels[0], markerscale=3)
     return panels
@@ -80,7 +89,9 @@ def forest(table: pd.DataFrame, parameters: Sequence[str] | str | None = None, *
     """
     table = table.dropna(subset="parameter")
     known = list(table.parameter.unique())
-    links = [name for name in known if any(f".{kind}(" in name for kind in ("value", "slope", "area", "average", "effects"))]
+    links = [
+        name for name in known if any(f".{kind}(" in name for kind in ("value", "slope", "area", "average", "effects"))
+    ]
     names = _chosen(parameters or links or [name for name in known if name.startswith("event.")] or None, known)
     if not names:
         raise InputError("The batch has no estimates to plot.")
@@ -91,7 +102,14 @@ def forest(table: pd.DataFrame, parameters: Sequence[str] | str | None = None, *
             rows = table[(table.parameter == name) & (table.model == model)]
             place = pd.Index(cohorts).get_indexer(rows.cohort) + (number - (len(models) - 1) / 2) * 0.7 / len(models)
             fill = np.where(rows.converged.astype(bool), colour(number), "white")
-            ax.hlines(place, rows["q2.5"], rows["q97.5"], color=colour(number), linewidth=1.2, label=model if len(models) > 1 else None)
+            ax.hlines(
+                place,
+                rows["q2.5"],
+                rows["q97.5"],
+                color=colour(number),
+                linewidth=1.2,
+                label=model if len(models) > 1 else None,
+            )
             ax.scatter(rows["mean"], place, s=18, facecolors=fill, edgecolors=colour(number), zorder=3)
         if ax.get_xlim()[0] < 0 < ax.get_xlim()[1]:
             ax.axvline(0, color=GREY, linewidth=0.8)

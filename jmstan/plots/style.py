@@ -19,7 +19,7 @@ from jmstan.fit import Fit
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 GREY = "#777777"
 SETTINGS: Any = {
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": plt.cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": "medium",
@@ -53,7 +53,14 @@ def one_axes(ax: Axes | None, size: tuple[float, float] = (5.2, 3.8)) -> Axes:
 def grid(axes: Any, rows: int, columns: int, size: tuple[float, float] = (3.2, 2.6), **sharing: Any) -> Array:
     """A (rows, columns) array: the given axes, or new ones of `size` inches each."""
     if axes is None:
-        return plt.subplots(rows, columns, figsize=(size[0] * columns + 0.5, size[1] * rows + 0.4), layout="constrained", squeeze=False, **sharing)[1]
+        return plt.subplots(
+            rows,
+            columns,
+            figsize=(size[0] * columns + 0.5, size[1] * rows + 0.4),
+            layout="constrained",
+            squeeze=False,
+            **sharing,
+        )[1]
     if np.size(axes) != rows * columns:
         raise InputError(f"This plot needs {rows} by {columns} axes.")
     return np.reshape(axes, (rows, columns))
@@ -69,7 +76,9 @@ def wrapped(axes: Any, count: int, columns: int, size: tuple[float, float] = (3.
     return panels[:count]
 
 
-def band(ax: Axes, x: Any, middle: Any, lower: Any, upper: Any, shade: str, label: str | None = None, **line: Any) -> None:
+def band(
+    ax: Axes, x: Any, middle: Any, lower: Any, upper: Any, shade: str, label: str | None = None, **line: Any
+) -> None:
     ax.fill_between(x, lower, upper, color=shade, alpha=0.16, linewidth=0)
     ax.plot(x, middle, color=shade, label=label, **line)
 

@@ -18,14 +18,20 @@ _LABELS = {"auc": "AUC", "r2": "R²", "brier": "Brier score", "calibration_slope
 
 
 @styled
-def accuracy(evaluation: Evaluation, measures: Sequence[str] = ("auc", "r2"), *, by_draw: bool = False, axes: Any = None) -> Array:
+def accuracy(
+    evaluation: Evaluation, measures: Sequence[str] = ("auc", "r2"), *, by_draw: bool = False, axes: Any = None
+) -> Array:
     """Measures by landmark with 95% sampling intervals, or with `by_draw` their posterior intervals."""
     measures = [measures] if isinstance(measures, str) else list(measures)
     check_names("measure", measures, _LABELS)
     table = evaluation.summary()
     table["cause"] = table.get("cause", "event")
     middle, lower, upper = ("draws_mean", "draws_lower", "draws_upper") if by_draw else ("estimate", "lower", "upper")
-    groups, landmarks, models = list(table.groupby(["horizon", "cause"], sort=False)), np.unique(table.landmark), evaluation.models
+    groups, landmarks, models = (
+        list(table.groupby(["horizon", "cause"], sort=False)),
+        np.unique(table.landmark),
+        evaluation.models,
+    )
     panels = grid(axes, len(groups), len(measures), (4.2, 3.2))
     nudge = 0.3 * np.diff(landmarks, append=landmarks[0] + (np.ptp(landmarks) or 0.5) * 2).min() / len(models)
     for row, ((horizon, cause), rows) in zip(panels, groups, strict=True):
@@ -37,7 +43,8 @@ def accuracy(evaluation: Evaluation, measures: Sequence[str] = ("auc", "r2"), *,
                     ax.vlines(x, own[lower], own[upper], color=colour(number), linewidth=1)
                     ax.plot(x, own[middle], "o-", color=colour(number), markersize=4, linewidth=1.2, label=model)
             ax.set(xlabel="Landmark", ylabel=_LABELS[measure], xticks=landmarks, title=_title(None, horizon, cause))
-    legend(panels[0, 0])
+    panels[0, 0].margins(y=0.25)
+    legend(panels[0, 0], loc="lower left", ncols=3, columnspacing=1, handlelength=1.2, fontsize="x-small")
     return panels
 
 
@@ -55,7 +62,13 @@ def calibration(scores: Evaluation | Accuracy, *, axes: Any = None) -> Array:
                 ax.vlines(table.predicted, low, high, color=colour(number), linewidth=0.8, alpha=0.6)
                 ax.plot(table.predicted, table.observed, "o", color=colour(number), markersize=3.5, label=label)
         top = min(1.02, 1.05 * max(ax.dataLim.x1, ax.dataLim.y1, 0.01))
-        ax.set(xlabel="Predicted risk", ylabel="Observed risk", title=title, xlim=(-0.02 * top, top), ylim=(-0.02 * top, top))
+        ax.set(
+            xlabel="Predicted risk",
+            ylabel="Observed risk",
+            title=title,
+            xlim=(-0.02 * top, top),
+            ylim=(-0.02 * top, top),
+        )
         legend(ax, loc="upper left", fontsize="x-small", handletextpad=0)
     return panels
 
@@ -86,5 +99,9 @@ def _groups(scores: Evaluation | Accuracy) -> dict[str, dict[str, Accuracy]]:
 
 
 def _title(landmark: float | None, horizon: float, cause: str) -> str:
-    parts = [*[cause] * (cause != "event"), *([] if landmark is None else [f"landmark {landmark:g}"]), f"horizon {horizon:g}"]
+    parts = [
+        *[cause] * (cause != "event"),
+        *([] if landmark is None else [f"landmark {landmark:g}"]),
+        f"horizon {horizon:g}",
+    ]
     return (text := ", ".join(parts))[0].upper() + text[1:]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,15 +13,18 @@ from jmstan import limits
 from jmstan.arrays import Array, sum_by
 from jmstan.cohort.cohort import Cohort
 from jmstan.cohort.reading import read_histories
-from jmstan.cohort.tables import Visits
-from jmstan.errors import InputError, check_names
+from jmstan.cohort.sources import Source, Visits, open_tables
+from jmstan.errors import InputError, check_count, check_names
 from jmstan.formula.frame import name_subjects
+from jmstan.maths.frozen import FrozenModel
+from jmstan.parallel import Workers
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
 
 # One time, several times for everyone, or one for each subject: by id, or as a column's name.
 Landmarks: TypeAlias = float | Iterable[float] | Mapping[Any, float] | pd.Series | str
+DRAWS = 128
 BATCH_CASES = 2000
 BATCH_VISITS = 40_000
 
@@ -43,25 +46,41 @@ class Cases:
     def entered(self) -> Array:
         return self.cohort.follow_up.entry[self.subject] <= self.landmark
 
-    def batches(self) -> Iterator[tuple[Array, Cohort]]:
-        """The cases at risk, a bounded number at a time, each as a subject with only what its landmark knows."""
-        visits = sum(
-            np.bincount(m.measurements.subject, minlength=len(self.cohort)) for m in self.cohort.markers
-        )
+    def batches(self) -> list[Array]:
+        """The cases at risk, a bounded number at a time."""
+        visits = sum(np.bincount(m.measurements.subject, minlength=len(self.cohort)) for m in self.cohort.markers)
         at_risk = np.flatnonzero(self.entered)
         load = np.cumsum(1 / BATCH_CASES + np.asarray(visits)[self.subject[at_risk]] / BATCH_VISITS) // 1
-        for rows in np.split(at_risk, np.flatnonzero(np.diff(load)) + 1) if len(at_risk) else ():
-            yield rows, self.cohort.take(self.subject[rows], self.landmark[rows])
+        return np.split(at_risk, np.flatnonzero(np.diff(load)) + 1) if len(at_risk) else []
+
+    def histories(self, rows: Array) -> Cohort:
+        """Each of these cases as a subject, with only what its landmark knows."""
+        return self.cohort.take(self.subject[rows], self.landmark[rows])
 
 
-def read_cases(
-    fit: Fit, visits: Visits, subjects: pd.DataFrame | None, landmark: Landmarks, check_units: bool
-) -> Cases:
+@dataclass(frozen=True)
+class Effort:
+    draws: int
+    seed: int
+    workers: Workers
+
+    @classmethod
+    def of(
+        cls, fit: Fit, draws: int = DRAWS, seed: int | None = None, workers: int | None = None, client: Any = None
+    ) -> Effort:
+        check_count("draws", draws, 16, 10_000)
+        check_count("seed", 0 if seed is None else seed, 0, 2**63 - 1)
+        count = 1 if workers is None and client is None else workers
+        return cls(int(draws), int(fit.settings["seed"] if seed is None else seed), Workers(count, client))
+
+
+def read_cases(fit: Fit, visits: Visits, subjects: Source | None, landmark: Landmarks, check_units: bool) -> Cases:
     model = fit.model
+    visits, subjects = open_tables(model, visits, subjects, [landmark] if isinstance(landmark, str) else [])
     if isinstance(landmark, str):
         table = visits if subjects is None else subjects
         check_names("landmark column", [landmark], getattr(table, "columns", ()))
-        pairs = table.reset_index(drop=model.id in table)[[model.id, landmark]].dropna().drop_duplicates()  # type: ignore[union-attr]
+        pairs = pd.DataFrame(table)[[model.id, landmark]].dropna().drop_duplicates()
         landmark = pairs.set_index(model.id)[landmark]
     by_id = pd.Series(landmark) if isinstance(landmark, Mapping | pd.Series) else None
     times = read_times("landmark", landmark if by_id is None else by_id.to_numpy(), distinct=by_id is None)
@@ -72,9 +91,7 @@ def read_cases(
         check_size(len(cohort) * len(times))
         return Cases(cohort, np.repeat(everyone, len(times)), np.tile(times, len(cohort)))
     if by_id.index.has_duplicates:
-        raise InputError(
-            f"There is more than one landmark for {name_subjects(by_id.index[by_id.index.duplicated()])}."
-        )
+        raise InputError(f"There is more than one landmark for {name_subjects(by_id.index[by_id.index.duplicated()])}.")
     place = by_id.index.get_indexer(cohort.ids)
     if (place < 0).any():
         raise InputError(
@@ -107,15 +124,13 @@ def check_size(rows: int) -> None:
         raise InputError(f"That is {rows:,} predictions; the limit for one call is {limits.PREDICTIONS:,}.")
 
 
-def outside_training_range(fit: Fit, cohort: Cohort) -> Array:
+def outside_training_range(frozen: FrozenModel, cohort: Cohort) -> Array:
     """By subject: every value of some marker lies beyond those of the training data, as in another unit."""
     outside = np.zeros(len(cohort), bool)
-    for visits, (low, high) in zip(cohort.markers, fit.frozen.state["ranges"], strict=True):
+    for visits, (low, high) in zip(cohort.markers, frozen.state["ranges"], strict=True):
         data = visits.measurements
         beyond = (data.response < low) | (data.response > high)
-        outside |= (sum_by(data.subject, beyond, len(cohort)) > 0) & (
-            sum_by(data.subject, ~beyond, len(cohort)) == 0
-        )
+        outside |= (sum_by(data.subject, beyond, len(cohort)) > 0) & (sum_by(data.subject, ~beyond, len(cohort)) == 0)
     return outside
 
 
@@ -125,7 +140,6 @@ def flags(fit: Fit, reasons: Mapping[str, Array]) -> Array:
     codes = sum(mask.ravel().astype(int) << bit for bit, mask in enumerate(masks))
     always = ["the fit did not converge"] * (not fit.converged) + ["prior only"] * fit.settings["prior_only"]
     texts = [
-        "; ".join(always + [r for bit, r in enumerate(reasons) if code >> bit & 1])
-        for code in range(2 ** len(reasons))
+        "; ".join(always + [r for bit, r in enumerate(reasons) if code >> bit & 1]) for code in range(2 ** len(reasons))
     ]
     return np.array(texts, object)[codes]

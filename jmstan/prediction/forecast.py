@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from jmstan.arrays import Array, Parameters, average_draws, rows_of
 from jmstan.cohort.cohort import Cohort, Measurements
 from jmstan.maths.likelihood import Likelihood, MarkerTerm
 from jmstan.maths.signals import Signal
-from jmstan.prediction.cases import Cases, check_size, flags, outside_training_range
+from jmstan.prediction.cases import Cases, Effort, check_size, flags, outside_training_range
 from jmstan.prediction.resampling import Particles, Resampler
 from jmstan.prediction.risk import LEVELS, subject_stream
 
@@ -43,37 +44,35 @@ class Course:
         return values.reshape(self.size, self.times, *values.shape[1:])
 
 
-def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, draws: int, seed: int) -> pd.DataFrame:
+def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, effort: Effort) -> pd.DataFrame:
     check_size(len(cases) * len(times))
     frozen, trajectory = fit.frozen, fit.frozen.trajectories[number]
     summaries = np.full((len(cases), len(times), len(_COLUMNS)), np.nan)
     poor, outside = np.zeros((2, len(cases), 1), bool)
-    resampler = Resampler.of(fit.draws.flat, draws, seed)
+    resampler = Resampler.of(fit.draws.flat, effort.draws, effort.seed)
     guide = average_draws(resampler.parameters)
     trials = trajectory.marker.trials if isinstance(trajectory.marker.trials, int) else 1
-    future = Measurements(
-        *np.zeros((2, len(times)), int), np.full(len(times), float(trials)), np.zeros(len(times), int)
-    )
+    zeros = np.zeros(1, int)
+    future = Measurements(zeros, zeros, zeros + float(trials), zeros)
 
     with threadpool_limits(1):
-        for rows, cohort in cases.batches():
+        for rows in cases.batches():
+            cohort = cases.histories(rows)
 
             def pose(
                 chosen: Array, nodes: int, rows: Array = rows, cohort: Cohort = cohort
             ) -> tuple[Likelihood, Course]:
                 some, at = cohort.take(chosen), np.tile(times, len(chosen))
-                signal = trajectory.value(
-                    some.marker_covariates, np.arange(len(some)).repeat(len(times)), at, at
-                )
+                signal = trajectory.value(some.marker_covariates, np.arange(len(some)).repeat(len(times)), at, at)
                 history = Likelihood.of_survivors(frozen, some, cases.landmark[rows[chosen]], nodes, guide)
                 return history, Course(signal, len(some), len(times))
 
             outside[rows, 0], past = (
-                outside_training_range(fit, cohort),
+                outside_training_range(frozen, cohort),
                 Likelihood.of_markers(frozen, cohort).markers[number],
             )
             for particles in resampler.run(len(rows), pose):
-                streams = [subject_stream(seed, name) for name in cohort.ids[particles.subjects]]
+                streams = [subject_stream(effort.seed, name) for name in cohort.ids[particles.subjects]]
                 bands = particles.quantiles(LEVELS[1:], _measurements(past, future, particles, streams))
                 summaries[rows[particles.subjects]] = np.dstack(
                     [particles.mean, particles.quantiles(LEVELS), bands, particles.mcse]
@@ -85,8 +84,7 @@ def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, draws: in
     table[_COLUMNS] = summaries.reshape(-1, len(_COLUMNS))
     reasons = {
         "the landmark is before entry": ~cases.entered[:, None],
-        "past the training follow-up": (times > frozen.state["follow_up"])
-        & (not trajectory.marker.before_followup),
+        "past the training follow-up": (times > frozen.state["follow_up"]) & (not trajectory.marker.before_followup),
         "marker outside the training range": outside,
         "poor resampling": poor,
     }
@@ -103,7 +101,9 @@ def _measurements(
             errors = own.data.response[:, None, None] - own.signal.evaluate(
                 particles.parameters, particles.effects[place, None]
             )
+            # The same noise at every time gives smooth bands.
+            means = particles.values[place][:, None]
             drawn.append(
-                own.family.draw_next(stream, future, particles.values[place], particles.parameters, errors)
+                [own.family.draw_next(copy.deepcopy(stream), future, m, particles.parameters, errors)[0] for m in means]
             )
     return np.array(drawn)

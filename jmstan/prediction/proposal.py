@@ -42,25 +42,21 @@ class Proposal:
     centre: Array
 
     def of(self, chosen: Array) -> Proposal:
-        return Proposal(
-            self.means[chosen], self.roots[chosen], self.response[chosen], self.coefficients, self.centre
-        )
+        return Proposal(self.means[chosen], self.roots[chosen], self.response[chosen], self.coefficients, self.centre)
 
     def sample(self, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
         """Effects and their log density under the mixture. Even and odd particles are independent halves."""
         size, _, width = self.means.shape
         shift = self.response @ (stack(parameters, self.coefficients) - self.centre)
         noise = _standard_t(width, particles, shift.shape[2], seed)
-        effects = np.empty((size, width, noise.shape[1]))
+        effects: Array = np.empty((size, width, noise.shape[1]))
         edges = (np.r_[0, SHARES.cumsum()] * noise.shape[1]).astype(int)
         for component, factor in enumerate(np.linalg.inv(self.roots.mT).swapaxes(0, 1)):
             span = slice(edges[component], edges[component + 1])
             np.add(factor @ noise[:, span], self.means[:, component, :, None], out=effects[:, :, span])
         density = np.zeros((size, noise.shape[1]))
         heights = SHARES * np.diagonal(self.roots, axis1=2, axis2=3).prod(axis=2)
-        for root, mean, height in zip(
-            self.roots.swapaxes(0, 1), self.means.swapaxes(0, 1), heights.T, strict=True
-        ):
+        for root, mean, height in zip(self.roots.swapaxes(0, 1), self.means.swapaxes(0, 1), heights.T, strict=True):
             whitened = root.mT @ (effects - mean[:, :, None])
             kernel = np.einsum("nqp,nqp->np", whitened, whitened)
             kernel += DF

@@ -52,11 +52,7 @@ class Particles:
 
     def take(self, mask: Array) -> Particles:
         arrays = (self.effects, self.weights, self.values, self.mean, self.mcse, self.poor)
-        return (
-            self
-            if mask.all()
-            else Particles(self.subjects[mask], self.parameters, *(x[mask] for x in arrays))
-        )
+        return self if mask.all() else Particles(self.subjects[mask], self.parameters, *(x[mask] for x in arrays))
 
     def quantiles(self, levels: tuple[float, ...], values: Array | None = None) -> Array:
         """(subjects, quantities, levels), over parameters and effects together."""
@@ -64,9 +60,7 @@ class Particles:
         values = values.reshape(*values.shape[:2], -1)
         order = np.argsort(values, axis=2)
         mass = np.take_along_axis(self.weights.reshape(len(values), 1, -1), order, axis=2).cumsum(axis=2)
-        places = np.stack(
-            [(mass >= level * self.weights.shape[2]).argmax(axis=2) for level in levels], axis=2
-        )
+        places = np.stack([(mass >= level * self.weights.shape[2]).argmax(axis=2) for level in levels], axis=2)
         return np.take_along_axis(values, np.take_along_axis(order, places, axis=2), axis=2)
 
     def resampled(self, uniform: Array) -> Array:
@@ -88,13 +82,9 @@ class Resampler:
     @classmethod
     def of(cls, posterior: Parameters, draws: int, seed: int, largest_error: float = np.inf) -> Resampler:
         order = np.random.default_rng(seed).permutation(count_draws(posterior))
-        return cls(
-            select_draws(posterior, np.resize(order, draws * EFFORTS[-1][0])), draws, seed, largest_error
-        )
+        return cls(select_draws(posterior, np.resize(order, draws * EFFORTS[-1][0])), draws, seed, largest_error)
 
-    def run(
-        self, size: int, pose: Callable[[Array, int], tuple[Likelihood, Question]]
-    ) -> Iterator[Particles]:
+    def run(self, size: int, pose: Callable[[Array, int], tuple[Likelihood, Question]]) -> Iterator[Particles]:
         """Every subject once, in any order. `pose` gives the chosen subjects' problem with so many nodes."""
         pending = np.arange(size)
         likelihood, question = pose(pending, NODES[0])
@@ -125,11 +115,7 @@ class Resampler:
         for likelihood, question in problems:
             weights = _normalise(likelihood.log_joint(parameters, effects) - log_density)
             answers.append(_average(weights, _evaluate(question, parameters, effects)))
-        return (
-            (abs(answers[0] - answers[1]) / np.maximum(abs(answers[1]), 1))
-            .mean(axis=2)
-            .max(axis=1, initial=0)
-        )
+        return (abs(answers[0] - answers[1]) / np.maximum(abs(answers[1]), 1)).mean(axis=2).max(axis=1, initial=0)
 
     def _escalate(
         self, chosen: Array, proposal: Proposal, likelihood: Likelihood, question: Question
@@ -169,9 +155,7 @@ class Resampler:
         halves = (sums[0] / np.maximum(totals[0], 1e-300) + sums[1] / np.maximum(totals[1], 1e-300)) / 2
         bias, noise = abs((halves - by_draw).mean(axis=2)), by_draw.std(axis=2, ddof=1) / np.sqrt(draws)
         effective = 1 / np.einsum("nkd,nkd->n", weights, weights) * draws
-        poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + QUADRATURE_ERROR / 2).any(
-            axis=1
-        )
+        poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + QUADRATURE_ERROR / 2).any(axis=1)
         poor |= ~np.isfinite(log_weights.max(axis=1)).all(axis=1)
         return Particles(
             subjects, parameters, effects, weights, values, by_draw.mean(axis=2), np.hypot(noise, bias), poor
@@ -184,7 +168,9 @@ def chunks(chosen: Array, cells: Array) -> list[Array]:
     return np.split(chosen, np.flatnonzero(np.diff(group)) + 1) if len(chosen) else []
 
 
-def in_parts(function: Callable[[Parameters, Array], Array], parameters: Parameters, effects: Array, rows: int) -> Array:
+def in_parts(
+    function: Callable[[Parameters, Array], Array], parameters: Parameters, effects: Array, rows: int
+) -> Array:
     """Evaluate on as many draws at a time as the memory allows for so many rows."""
     step = max(1, int(4 * CELLS // (rows * effects.shape[2] + 1)))
     if step >= effects.shape[3]:

@@ -17,7 +17,7 @@ from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.hazard import HazardAt
 from jmstan.maths.likelihood import Likelihood
 from jmstan.maths.quadrature import Intervals
-from jmstan.prediction.cases import Cases, check_size, flags, outside_training_range
+from jmstan.prediction.cases import Cases, Effort, check_size, flags, outside_training_range
 from jmstan.prediction.resampling import Resampler
 
 if TYPE_CHECKING:
@@ -91,35 +91,24 @@ def _accumulate(slots: Array) -> Array:
 
 
 def predict_risk(
-    fit: Fit, cases: Cases, horizons: Array, draws: int, seed: int, keep_draws: bool = False
+    fit: Fit, cases: Cases, horizons: Array, effort: Effort, keep_draws: bool = False
 ) -> tuple[pd.DataFrame, Array | None]:
     """The table of risks, and on request each row's risk for each posterior draw."""
-    frozen, causes = fit.frozen, [cause.name for cause in fit.model.causes]
+    frozen, causes, draws = fit.frozen, [cause.name for cause in fit.model.causes], effort.draws
     shape = (len(cases), len(horizons) * len(causes))
     check_size(shape[0] * shape[1] * (draws // 10 if keep_draws else 1))
-    summaries, kept = np.full((*shape, 5), np.nan), np.full((*shape, draws), np.nan) if keep_draws else None
+    summaries, kept = np.full((*shape, 5), np.nan), np.full((*shape, draws if keep_draws else 0), np.nan)
     poor, outside = np.zeros((2, len(cases), 1), bool)
-    resampler = Resampler.of(fit.draws.flat, draws, seed, LARGEST_ERROR)
-    guide = average_draws(resampler.parameters)
-
+    resampler, batches = Resampler.of(fit.draws.flat, draws, effort.seed, LARGEST_ERROR), cases.batches()
+    tasks = (
+        (rows, (frozen, resampler, cases.histories(rows), cases.landmark[rows], horizons, keep_draws))
+        for rows in batches
+    )
     with threadpool_limits(1):
-        for rows, cohort in cases.batches():
-
-            def pose(
-                chosen: Array, nodes: int, rows: Array = rows, cohort: Cohort = cohort
-            ) -> tuple[Likelihood, Windows]:
-                some, landmark = cohort.take(chosen), cases.landmark[rows[chosen]]
-                history = Likelihood.of_survivors(frozen, some, landmark, nodes, guide)
-                return history, Windows.after(frozen, some, landmark, horizons, nodes, guide)
-
-            outside[rows, 0] = outside_training_range(fit, cohort)
-            for particles in resampler.run(len(rows), pose):
-                done = rows[particles.subjects]
-                summaries[done] = np.dstack([particles.mean, particles.quantiles(LEVELS), particles.mcse])
-                poor[done, 0] = particles.poor
-                if kept is not None:
-                    streams = (subject_stream(seed, name) for name in cohort.ids[particles.subjects])
-                    kept[done] = particles.resampled(np.array([stream.random(draws) for stream in streams]))
+        for rows, result in effort.workers.run(_batch, tasks, len(batches)):
+            if isinstance(result, Exception):
+                raise result
+            summaries[rows], kept[rows], poor[rows, 0], outside[rows, 0] = result
 
     horizon = np.repeat(horizons, len(causes))
     table = pd.DataFrame({"id": cases.ids.repeat(shape[1]), "landmark": cases.landmark.repeat(shape[1])})
@@ -134,7 +123,34 @@ def predict_risk(
         "poor resampling": poor,
     }
     table["flag"] = flags(fit, reasons)
-    return table, None if kept is None else kept.reshape(-1, draws)
+    return table, kept.reshape(-1, draws) if keep_draws else None
+
+
+def _batch(
+    frozen: FrozenModel, resampler: Resampler, cohort: Cohort, landmark: Array, horizons: Array, keep_draws: bool
+) -> tuple[Array, Array, Array, Array]:
+    guide, shape = average_draws(resampler.parameters), (len(cohort), len(horizons) * len(frozen.hazards))
+    summaries, kept, poor = (
+        np.empty((*shape, 5)),
+        np.empty((*shape, resampler.draws * keep_draws)),
+        np.empty(len(cohort), bool),
+    )
+
+    def pose(chosen: Array, nodes: int) -> tuple[Likelihood, Windows]:
+        some = cohort.take(chosen)
+        history = Likelihood.of_survivors(frozen, some, landmark[chosen], nodes, guide)
+        return history, Windows.after(frozen, some, landmark[chosen], horizons, nodes, guide)
+
+    for particles in resampler.run(len(cohort), pose):
+        done = particles.subjects
+        summaries[done], poor[done] = (
+            np.dstack([particles.mean, particles.quantiles(LEVELS), particles.mcse]),
+            particles.poor,
+        )
+        if keep_draws:
+            streams = (subject_stream(resampler.seed, name) for name in cohort.ids[done])
+            kept[done] = particles.resampled(np.array([stream.random(resampler.draws) for stream in streams]))
+    return summaries, kept, poor, outside_training_range(frozen, cohort)
 
 
 def subject_stream(seed: int, name: object) -> np.random.Generator:

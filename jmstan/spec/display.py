@@ -29,24 +29,18 @@ def describe_model(model: JointModel) -> str:
         lines.append(f"  marker   {marker.formula}   [{', '.join(notes)}]")
         if isinstance(marker, Curve):
             lines += [f"           {name} ~ {formula}" for name, formula in marker.parameters.items()]
-    lines.append(
-        f"  effects  {_law(model.effects_law)}{', independent by marker' * model.independent_markers}"
-    )
+    lines.append(f"  effects  {_law(model.effects_law)}{', independent by marker' * model.independent_markers}")
     for cause, baseline in zip(model.causes, model.baselines, strict=True):
         products = [" * ".join(_factor(model, cause, factor) for factor in term) for term in cause.terms[1:]]
         terms = [f"coef{number} * {product}" for number, product in enumerate(products, start=1)]
-        by = (
-            f", one for each {' and '.join(str(s.children[0]) for s in cause.strata)}" if cause.strata else ""
-        )  # type: ignore[union-attr]
+        by = f", one for each {' and '.join(str(s.children[0]) for s in cause.strata)}" if cause.strata else ""  # type: ignore[union-attr]
         lines += [
             f"  {cause.name:<8} Surv({', '.join(map(str, cause.outcome))})",
             f"           h(t) = h0(t){f' * exp({_plus(terms)})' if terms else ''}",
             f"           {baseline.describe()}{by}",
         ]
     preset, overrides = parse_priors(model.priors)
-    lines.append(
-        f"  priors   {'; '.join([preset, *(f'{name}: {prior}' for name, prior in overrides.items())])}"
-    )
+    lines.append(f"  priors   {'; '.join([preset, *(f'{name}: {prior}' for name, prior in overrides.items())])}")
     return "\n".join(lines)
 
 

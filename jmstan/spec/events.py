@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from jmstan.errors import InputError, check_names, unknown
 from jmstan.formula.evaluate import check, constant
-from jmstan.formula.syntax import Call, Name, Node, is_call, names_in, parse_sides, walk
+from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, parse_sides, walk
 from jmstan.formula.terms import Term, expand, factors_of
 from jmstan.spec.markers import Curve, Marker
 
@@ -35,6 +35,10 @@ class Cause:
     associations: Mapping[Node, Association]
 
     @property
+    def is_binary(self) -> bool:
+        return self.exit == _binary_exit(self.status)
+
+    @property
     def covariates(self) -> tuple[Node, ...]:
         return (
             *(factor for factor in factors_of(self.terms) if factor not in self.associations),
@@ -57,9 +61,7 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     found = {factor: _association(factor, markers) for factor in factors_of(terms)}
     associations = {factor: association for factor, association in found.items() if association}
     if any(sum(factor in associations for factor in term) > 1 for term in terms):
-        raise InputError(
-            f"In {formula!r}, a term may hold one association; products of two are not supported."
-        )
+        raise InputError(f"In {formula!r}, a term may hold one association; products of two are not supported.")
     by = tuple(Call("factor", (part,)) for stratum in strata for part in stratum.children)  # type: ignore[union-attr]
     cause = Cause(name, *_outcome(left), terms, by, associations)
     reserved = {marker.name: f"value({marker.name})" for marker in markers}
@@ -81,7 +83,15 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     return cause
 
 
+def _binary_exit(status: Node) -> Node:
+    """See jmstan/baselines/logistic.py."""
+    return Call("-", (Constant(2.0), status))
+
+
 def _outcome(left: Node) -> tuple[Node | None, Node, Node]:
+    if isinstance(left, Name) or is_call(left, "I", "==", "%in%"):
+        check(left)
+        return None, _binary_exit(left), left
     if isinstance(left, Call) and left.function == "Surv":
         order = ("time", "time2", "event")
         check_names("argument of Surv", dict(left.keywords), order)
@@ -90,9 +100,7 @@ def _outcome(left: Node) -> tuple[Node | None, Node, Node]:
             for part in parts:
                 check(part)
             return parts[0] if len(parts) == 3 else None, parts[-2], parts[-1]
-    raise InputError(
-        f"The event's left side must be Surv(exit, status) or Surv(entry, exit, status), not {left}."
-    )
+    raise InputError(f"The event's left side must be Surv(exit, status) or Surv(entry, exit, status), not {left}.")
 
 
 def _association(factor: Node, markers: tuple[Marker, ...]) -> Association | None:

@@ -19,15 +19,11 @@ class Law:
 
 
 def parse_law(what: str, text: object, valid: tuple[str, ...]) -> Law:
-    match = re.fullmatch(
-        r"([a-z _-]+?)\s*(?:\(\s*(?:df\s*=\s*)?(\d+\.?\d*)\s*\))?", str(text).strip().lower()
-    )
+    match = re.fullmatch(r"([a-z _-]+?)\s*(?:\(\s*(?:df\s*=\s*)?(\d+\.?\d*)\s*\))?", str(text).strip().lower())
     name = re.sub("[ _]", "-", match[1]).replace("gaussian", "normal") if match else None
     if match is None or name not in valid:
         raise unknown(what, text, [*valid, "t(4)"])
     df = None if match[2] is None else float(match[2])
     if df is not None and (name not in ("t", "subject-t") or df < 1):
-        raise InputError(
-            f"{what}={text!r}: only a t law takes degrees of freedom, and they must be at least 1."
-        )
+        raise InputError(f"{what}={text!r}: only a t law takes degrees of freedom, and they must be at least 1.")
     return Law(name, df)

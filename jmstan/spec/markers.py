@@ -137,8 +137,7 @@ class Curve(Marker):
     @cached_property
     def parts(self) -> tuple[LinearFormula, ...]:
         return tuple(
-            _linear_formula(name, parse(str(text).strip().removeprefix("~")))
-            for name, text in self.parameters.items()
+            _linear_formula(name, parse(str(text).strip().removeprefix("~"))) for name, text in self.parameters.items()
         )
 
     @cached_property

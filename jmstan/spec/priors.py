@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf, isfinite
+from typing import Any
 
 from jmstan.errors import InputError, check_names, unknown
 from jmstan.formula.evaluate import constant
@@ -67,11 +68,7 @@ def parse_prior(text: str) -> Prior:
     if not isinstance(node, Call) or node.function not in ARGUMENTS:
         raise unknown("prior", text, [f"{name}({', '.join(keys)})" for name, keys in ARGUMENTS.items()])
     keys, values = ARGUMENTS[node.function], [constant(argument) for argument in node.arguments]
-    if (
-        node.keywords
-        or len(values) != len(keys)
-        or not all(isinstance(v, float) and isfinite(v) for v in values)
-    ):
+    if node.keywords or len(values) != len(keys) or not all(isinstance(v, float) and isfinite(v) for v in values):
         raise InputError(f"Write the prior {text!r} as {node.function}({', '.join(keys)}), with numbers.")
     for key, value in zip(keys, values, strict=True):
         if key not in _ANY_SIGN and value <= 0:
@@ -86,7 +83,14 @@ def parse_prior(text: str) -> Prior:
 
 def parse_priors(priors: str | Mapping[str, str]) -> tuple[str, dict[str, Prior]]:
     """The preset's name, and the overrides by parameter."""
-    given = dict(priors) if isinstance(priors, Mapping) else {"preset": priors}
+    given = _flat(priors) if isinstance(priors, Mapping) else {"preset": priors}
     preset = given.pop("preset", "default")
     check_names("prior preset", [preset], PRESETS)
     return preset, {name: parse_prior(text) for name, text in given.items()}
+
+
+def _flat(nested: Mapping[str, Any]) -> dict[str, str]:
+    """TOML reads an unquoted event.age as a table within a table."""
+    tables = {name: _flat(value) for name, value in nested.items() if isinstance(value, Mapping)}
+    flat = {f"{name}.{inner}": text for name, table in tables.items() for inner, text in table.items()}
+    return flat | {name: text for name, text in nested.items() if name not in tables}

@@ -88,7 +88,12 @@ class Window:
             influence[group == number] = own.censoring.influence(terms)
         centred = predicted - predicted.mean()
         leverage = centred / (centred @ centred) if len(size) > 1 else centred * np.nan
-        table = {"subjects": size, "predicted": predicted, "observed": observed, "se": np.sqrt(np.bincount(group, influence**2))}
+        table = {
+            "subjects": size,
+            "predicted": predicted,
+            "observed": observed,
+            "se": np.sqrt(np.bincount(group, influence**2)),
+        }
         return table, float(leverage @ observed), leverage[group] * influence
 
     def roc(self, risk: Array) -> pd.DataFrame:
@@ -137,10 +142,16 @@ class Accuracy:
     def difference(self, other: Accuracy) -> pd.DataFrame:
         """This model's measures minus another's on the same subjects, with paired standard errors."""
         mine, theirs = self.window, other.window
-        if not (mine.end == theirs.end and np.array_equal(mine.time, theirs.time) and np.array_equal(mine.status, theirs.status)):
+        if not (
+            mine.end == theirs.end
+            and np.array_equal(mine.time, theirs.time)
+            and np.array_equal(mine.status, theirs.status)
+        ):
             raise InputError("A paired difference needs the same subjects in the same order, landmark and horizon.")
         errors = {name: _standard_error(self.influence[name] - other.influence[name]) for name in self.influence}
-        return _intervals({name: (getattr(self, name) - getattr(other, name), errors.get(name, np.nan)) for name in MEASURES})
+        return _intervals(
+            {name: (getattr(self, name) - getattr(other, name), errors.get(name, np.nan)) for name in MEASURES}
+        )
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{name.replace('_', ' ')} {count}" for name, count in self.window.counts.items())
@@ -163,7 +174,15 @@ def score(window: Window, risk: Array, groups: int = 10) -> Accuracy:
 
 @lists_arguments
 def accuracy(
-    risk: Any, time: Any, status: Any, landmark: float, horizon: float, *, cause: Any = None, censored: Any = 0, groups: int = 10
+    risk: Any,
+    time: Any,
+    status: Any,
+    landmark: float,
+    horizon: float,
+    *,
+    cause: Any = None,
+    censored: Any = 0,
+    groups: int = 10,
 ) -> Accuracy:
     """Score the risks of an event in (landmark, landmark + horizon], among subjects with time > landmark.
 
@@ -181,15 +200,21 @@ def accuracy(
     except (TypeError, ValueError):
         raise InputError("risk and time must be vectors of numbers, and landmark and horizon single numbers.") from None
     if not risk.shape == time.shape == status.shape:
-        raise InputError(f"risk, time and status must have one length, not {risk.shape}, {time.shape} and {status.shape}.")
+        raise InputError(
+            f"risk, time and status must have one length, not {risk.shape}, {time.shape} and {status.shape}."
+        )
     if not (np.isfinite(landmark) and 0 < horizon < np.inf):
         raise InputError("landmark must be finite and horizon positive.")
     if (unknown := np.isnan(time) | status.isna()).any():
         raise InputError(f"time or status is missing at positions {listing(np.flatnonzero(unknown))}.")
     at_risk = time > landmark
     if (wrong := at_risk & ~((risk >= 0) & (risk <= 1))).any():
-        raise InputError(f"risk must be from 0 to 1, but is {listing(risk[wrong])} at positions {listing(np.flatnonzero(wrong))}.")
-    return score(Window(time[at_risk], _codes(status, cause, censored)[at_risk], landmark + horizon), risk[at_risk], groups)
+        raise InputError(
+            f"risk must be from 0 to 1, but is {listing(risk[wrong])} at positions {listing(np.flatnonzero(wrong))}."
+        )
+    return score(
+        Window(time[at_risk], _codes(status, cause, censored)[at_risk], landmark + horizon), risk[at_risk], groups
+    )
 
 
 def _codes(status: pd.Series, cause: Any, censored: Any) -> Array:

@@ -6,19 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jmstan.arrays import Array
 from jmstan.cohort.cohort import Cohort
 from jmstan.cohort.reading import read_cohort
-from jmstan.cohort.tables import Visits
+from jmstan.cohort.sources import Source, Visits
 from jmstan.errors import InputError, check_count
-from jmstan.fit import PREDICTION_DRAWS, Times
+from jmstan.fit import Times
 from jmstan.inference.fitting import fit_cohort
 from jmstan.inference.options import FitOptions
 from jmstan.model import JointModel
 from jmstan.parallel import Workers
-from jmstan.prediction.cases import read_times
+from jmstan.prediction.cases import Effort, read_times
 from jmstan.validation.evaluate import Predicted, assemble, predict_cohort
 from jmstan.validation.evaluation import Evaluation
 
@@ -26,7 +25,7 @@ from jmstan.validation.evaluation import Evaluation
 def cross_validate(
     model: JointModel,
     visits: Visits,
-    subjects: pd.DataFrame | None = None,
+    subjects: Source | None = None,
     *,
     landmark: Times,
     horizon: Times,
@@ -54,14 +53,30 @@ def cross_validate(
     fold = np.empty(len(cohort), int)
     fold[shuffled[np.argsort(cohort.follow_up.status[shuffled], kind="stable")]] = np.arange(len(cohort)) % folds
     tasks = [
-        (model, cohort, fold == number, replace(settings, seed=seed, cores=1, progress=False), landmarks, horizons, comparator)
+        (
+            model,
+            cohort,
+            fold == number,
+            replace(settings, seed=seed, cores=1, progress=False),
+            landmarks,
+            horizons,
+            comparator,
+        )
         for number, seed in enumerate(rng.integers(2**31, size=folds))
     ]
     parts = Workers(workers, client, settings.progress).map(_one_fold, tasks)
     return assemble(model, cohort, parts, landmarks, horizons, [])
 
 
-def _one_fold(model: JointModel, cohort: Cohort, held_out: Array, options: FitOptions, landmarks: Array, horizons: Array, comparator: bool) -> Predicted:
+def _one_fold(
+    model: JointModel,
+    cohort: Cohort,
+    held_out: Array,
+    options: FitOptions,
+    landmarks: Array,
+    horizons: Array,
+    comparator: bool,
+) -> Predicted:
     training, test = cohort.take(np.flatnonzero(~held_out)), cohort.take(np.flatnonzero(held_out))
     fit = fit_cohort(model, training, options)
-    return predict_cohort(fit, test, training if comparator else None, landmarks, horizons, fit.effort(PREDICTION_DRAWS, None))
+    return predict_cohort(fit, test, training if comparator else None, landmarks, horizons, Effort.of(fit))

@@ -44,7 +44,9 @@ class Evaluation:
                 raise InputError("Evaluations can be combined only for the same cohort, landmarks and horizons.")
 
         def renamed(field: str) -> list[pd.DataFrame]:
-            return [getattr(each, field).query("model == @JOINT").assign(model=name) for name, each in evaluations.items()]
+            return [
+                getattr(each, field).query("model == @JOINT").assign(model=name) for name, each in evaluations.items()
+            ]
 
         predictions = pd.concat([*renamed("predictions"), first.predictions.query("model == @COMPARATOR")])
         notes = tuple(dict.fromkeys(note for each in evaluations.values() for note in each.notes))
@@ -54,10 +56,16 @@ class Evaluation:
     def models(self) -> list[str]:
         return list(self.predictions.model.unique()) or [JOINT]
 
-    def accuracy(self, landmark: float, horizon: float | None = None, cause: str | None = None, model: str | None = None) -> Accuracy:
+    def accuracy(
+        self, landmark: float, horizon: float | None = None, cause: str | None = None, model: str | None = None
+    ) -> Accuracy:
         """One model's full scores, with the ROC curve and the calibration table. By default the first model's."""
         check_names("model", [model or self.models[0]], self.models)
-        found = [key for key in self.keys if all(w is None or w == k for w, k in zip((landmark, horizon, cause), key, strict=True))]
+        found = [
+            key
+            for key in self.keys
+            if all(w is None or w == k for w, k in zip((landmark, horizon, cause), key, strict=True))
+        ]
         if len(found) != 1:
             raise InputError(f"Choose one (landmark, horizon, cause) of {listing(self.keys, 20)}.")
         return self._scores[model or self.models[0], found[0]]
@@ -69,9 +77,15 @@ class Evaluation:
             note = scores.reason or "; ".join(self._flags.get((model, *key), ()))
             rows.append(self._labelled(scores.summary(), key, model=model).assign(note=note))
         table = pd.concat(rows, ignore_index=True)
-        draws = self.by_draw.melt(["model", *KEYS], list(MEASURES), "measure").groupby(["model", *KEYS, "measure"]).value
-        bands = pd.DataFrame({"draws_mean": draws.mean(), "draws_lower": draws.quantile(0.025), "draws_upper": draws.quantile(0.975)})
-        table = table.merge(bands.reset_index(), how="left") if len(bands) else table.assign(**dict.fromkeys(bands, np.nan))
+        draws = (
+            self.by_draw.melt(["model", *KEYS], list(MEASURES), "measure").groupby(["model", *KEYS, "measure"]).value
+        )
+        bands = pd.DataFrame(
+            {"draws_mean": draws.mean(), "draws_lower": draws.quantile(0.025), "draws_upper": draws.quantile(0.975)}
+        )
+        table = (
+            table.merge(bands.reset_index(), how="left") if len(bands) else table.assign(**dict.fromkeys(bands, np.nan))
+        )
         return self._tidy(table[[*table.columns.drop("note"), "note"]])
 
     def differences(self, reference: str | None = None) -> pd.DataFrame:
@@ -89,7 +103,9 @@ class Evaluation:
 
     def frequencies(self) -> pd.DataFrame:
         """At risk, events, competing events, censored and survivors, by landmark."""
-        rows = [dict(zip(KEYS, key, strict=True)) | self._scores[self.models[0], key].window.counts for key in self.keys]
+        rows = [
+            dict(zip(KEYS, key, strict=True)) | self._scores[self.models[0], key].window.counts for key in self.keys
+        ]
         return self._tidy(pd.DataFrame(rows))
 
     def __repr__(self) -> str:
@@ -97,7 +113,10 @@ class Evaluation:
         keys = [name for name in (*KEYS, "model") if name in table]
         wide = table.pivot(index=keys, columns="measure", values="estimate")[list(MEASURES)]
         remarks = table[table.note != ""].drop_duplicates(["landmark", "horizon", "note"])
-        notes = [*self.notes, *(f"Landmark {r.landmark:g}, horizon {r.horizon:g}: {r.note}." for r in remarks.itertuples())]
+        notes = [
+            *self.notes,
+            *(f"Landmark {r.landmark:g}, horizon {r.horizon:g}: {r.note}." for r in remarks.itertuples()),
+        ]
         return "\n".join([wide.round(3).to_string(), *notes])
 
     @cached_property
@@ -106,7 +125,9 @@ class Evaluation:
         for model, key in itertools.product(self.models, self.keys):
             rows = groups.get((model, *key), self.predictions[:0])
             outcomes, risk = window_of(self.outcomes, rows.id, key), rows.risk.to_numpy(float)
-            unfitted = Accuracy(outcomes, outcomes.obstacle or "not estimable: the training data cannot support this model")
+            unfitted = Accuracy(
+                outcomes, outcomes.obstacle or "not estimable: the training data cannot support this model"
+            )
             result[model, key] = unfitted if np.isnan(risk).any() else score(outcomes, risk)
         return result
 
@@ -114,7 +135,9 @@ class Evaluation:
     def _flags(self) -> dict[tuple[Any, ...], list[str]]:
         flagged = self.predictions[self.predictions.flag != ""]
         counts = flagged.groupby(["model", *KEYS]).flag
-        return {key: [f"{flag} ({count} subjects)" for flag, count in flags.value_counts().items()] for key, flags in counts}
+        return {
+            key: [f"{flag} ({count} subjects)" for flag, count in flags.value_counts().items()] for key, flags in counts
+        }
 
     @staticmethod
     def _labelled(table: pd.DataFrame, key: Key, **labels: str) -> pd.DataFrame:

@@ -27,7 +27,9 @@ def landmark_risks(frozen: FrozenModel, training: Cohort, new: Cohort, landmark:
     from lifelines import CoxPHFitter
     from lifelines.exceptions import ConvergenceError
 
-    training, new = (each.take(rows := at_risk(each, landmark), np.full(len(rows), landmark)) for each in (training, new))
+    training, new = (
+        each.take(rows := at_risk(each, landmark), np.full(len(rows), landmark)) for each in (training, new)
+    )
     time = training.follow_up.exit - landmark
     status, hazards = np.where(time <= horizon, training.follow_up.status, 0), []
     if not status.any() or not len(new):

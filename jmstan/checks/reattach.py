@@ -1,0 +1,45 @@
+"""Give a loaded fit its training data back, with the subjects' effects drawn again from their conditionals."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from jmstan.arrays import average_draws
+from jmstan.cohort.cohort import Cohort
+from jmstan.errors import InputError
+from jmstan.inference.draws import Draws
+from jmstan.maths.likelihood import Likelihood
+from jmstan.prediction.proposal import propose
+from jmstan.prediction.resampling import chunks, in_parts
+
+if TYPE_CHECKING:
+    from jmstan.fit import Fit
+
+DRAWS = 200
+PARTICLES = 64
+
+
+def reattach(fit: Fit, cohort: Cohort) -> Fit:
+    if cohort.fingerprint != fit.frozen.state["fingerprint"]:
+        raise InputError("These tables are not the data that the model was fitted to.")
+    chains, count = fit.draws.parameters[fit.names[0]].shape
+    thinning = max(1, chains * count // DRAWS)
+    parameters = Draws({name: x[:, ::thinning] for name, x in fit.draws.parameters.items()}).flat
+    guide, seed, draws = average_draws(parameters), fit.settings["seed"], len(parameters[fit.names[0]])
+    rng, effects = np.random.default_rng(seed), np.empty((len(cohort), len(fit.frozen.effects), draws), np.float32)
+    with threadpool_limits(1):
+        likelihood = Likelihood.of_outcomes(fit.frozen, cohort, max(fit.diagnostics.nodes, 3), guide)
+        proposal, rows = propose(likelihood, guide), likelihood.rows + 2 * effects.shape[1]
+        for chunk in chunks(np.arange(len(cohort)), rows * PARTICLES * draws):
+            particles, log_density = proposal.of(chunk).sample(parameters, PARTICLES, seed)
+            log_weights = (
+                in_parts(likelihood.of(chunk).log_joint, parameters, particles, rows[chunk].sum()) - log_density
+            )
+            picks = (log_weights + rng.gumbel(size=log_weights.shape)).argmax(axis=1)
+            effects[chunk] = np.take_along_axis(particles, picks[:, None, None], axis=2)[:, :, 0]
+    by_chain = effects.transpose(2, 0, 1).reshape(chains, -1, *effects.shape[:2])
+    return replace(fit, cohort=cohort, draws=replace(fit.draws, effects=by_chain, thinning=thinning))

@@ -1,0 +1,49 @@
+"""The `jmstan` command. Tables go to standard output, and everything else to standard error."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from jmstan.cli.arguments import make_parser
+from jmstan.errors import ConvergenceError, EngineError, InputError
+
+BAD_INPUT, NOT_CONVERGED, ENGINE_FAILED, INTERRUPTED = 2, 3, 4, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = make_parser().parse_args(arguments)
+    os.environ.setdefault("MPLBACKEND", "agg")
+    # Idle BLAS threads spin, and the chains need the cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A cluster's time limit ends a job in this way; unwinding removes temporary files.
+    previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        from jmstan.cli import commands
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"jmstan: note: {message}", file=sys.stderr)
+            commands.check_outputs(given)
+            getattr(commands, given.command)(given)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        return _fail(error, BAD_INPUT)
+    except ConvergenceError as error:
+        return _fail(error, NOT_CONVERGED)
+    except (EngineError, MemoryError) as error:
+        return _fail(str(error) or "Out of memory.", ENGINE_FAILED)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _fail(message: object, code: int) -> int:
+    print(f"jmstan: {message}", file=sys.stderr)
+    return code

@@ -1,0 +1,183 @@
+"""The command line's grammar. It imports nothing heavy, so that --help is instant."""
+
+from __future__ import annotations
+
+from argparse import SUPPRESS, Action, ArgumentParser
+from typing import Any
+
+_EXITS = "Exit codes: 0 done, 2 bad input, 3 a fit did not converge, 4 Stan or a worker failed, 130 interrupted."
+_FILES = "CSV, TSV, xlsx (book.xlsx#sheet), Parquet, SAS, Stata or SPSS"
+_MODEL, _FIT = "the model, as a TOML file", "a saved fit"
+
+
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"jmstan {version('jmstan')}")
+        parser.exit()
+
+
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser("jmstan", description="Bayesian joint models of markers and event times.", epilog=_EXITS)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, **positional: str) -> ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", epilog=_EXITS)
+        for key, meaning in positional.items():
+            sub.add_argument(key, metavar=key.upper(), help=meaning)
+        return sub
+
+    demo = command("demo", "fit the robust model to the PBC trial and predict for one held-out patient")
+    demo.add_argument("-o", "--output", default="jmstan-demo.png", help="the picture (default: %(default)s)")
+    demo.add_argument("--engine", choices=["stanli", "cmdstan"], default="stanli")
+
+    for name, purpose in [
+        ("check", "validate the files and describe the cohort, without fitting"),
+        ("fit", "fit a model and save it"),
+    ]:
+        sub = command(name, purpose, model=_MODEL)
+        _tables(sub)
+        sub.add_argument("-o", "--output", required=name == "fit", metavar="FIT.nc", help="where `fit` saves")
+        sub.add_argument("--patient-data", action="store_true", help="also save the ids, rows and subjects' effects")
+        sub.add_argument("--start", metavar="FIT.nc", help="start from this earlier fit, and report what moved")
+        group = _fit_options(sub)
+        group.add_argument("--cores", type=int, help="chains that run at once")
+        group.add_argument("--checkpoint", metavar="FILE", help="save progress here, and resume from it")
+
+    summary = command("summary", "print a fit's estimates", fit=_FIT)
+    summary.add_argument("--hazard-ratios", action="store_true", help="print hazard ratios instead")
+    _output(summary)
+
+    predict = command("predict", "predict new subjects' risks", fit=_FIT)
+    _tables(predict)
+    _times(predict, per_subject=True)
+    _effort(predict)
+    _workers(predict)
+    _output(predict)
+
+    evaluate = command("evaluate", "score a fit's predictions on a cohort with outcomes", fit=_FIT)
+    evaluate.add_argument(
+        "--table", choices=["summary", "differences", "frequencies", "predictions"], default="summary"
+    )
+    _validation(evaluate, required=True)
+    _workers(evaluate)
+    _output(evaluate)
+
+    report = command("report", "write a fit's report as one HTML page", fit=_FIT)
+    report.add_argument("-o", "--output", default="report.html", help="default: %(default)s")
+    report.add_argument("--title", default="Joint model report")
+    _validation(report, required=False)
+
+    simulate = command("simulate", "simulate a cohort", model=f"{_MODEL}, or {_FIT}")
+    simulate.add_argument("--parameters", metavar="FILE", help="a table with the columns parameter and value (or mean)")
+    simulate.add_argument("--subjects", required=True, metavar="N|FILE", help="how many, or a table of covariates")
+    simulate.add_argument("--times", required=True, nargs="+", type=float, metavar="T", help="the planned visit times")
+    simulate.add_argument("--follow-up", metavar="T|COLUMN", help="the censoring time")
+    simulate.add_argument("--seed", type=int)
+    simulate.add_argument(
+        "-o", "--output", required=True, metavar="PREFIX", help="writes PREFIX_visits.csv and PREFIX_subjects.csv"
+    )
+
+    batch = command("batch", "fit many models to many cohorts, resumably")
+    batch.add_argument("models", nargs="+", metavar="MODEL", help="TOML files; each model is named by its file")
+    batch.add_argument(
+        "--cohort", action="append", nargs="+", metavar="NAME VISITS [SUBJECTS]", help="repeat for each cohort"
+    )
+    _tables(batch, required=False)
+    batch.add_argument("--by", metavar="COLUMN", help="split --visits and --subjects into a cohort for each value")
+    batch.add_argument(
+        "-o", "--output", required=True, metavar="FOLDER", help="for the fits, estimates.csv and forest.png"
+    )
+    _workers(batch)
+    _fit_options(batch)
+    return parser
+
+
+def _tables(parser: ArgumentParser, required: bool = True, prefix: str = "", what: str = "the") -> None:
+    parser.add_argument(
+        f"--{prefix}visits",
+        action="append",
+        required=required,
+        metavar="FILE",
+        help=f"{what} visits: {_FILES}. For a table per marker, repeat as MARKER=FILE",
+    )
+    parser.add_argument(
+        f"--{prefix}subjects", metavar="FILE", help=f"{what} subjects, unless the visits repeat their columns"
+    )
+
+
+def _times(parser: ArgumentParser, required: bool = True, per_subject: bool = False) -> None:
+    meaning = "one or more times" + ", or the column that holds each subject's" * per_subject
+    parser.add_argument("--landmark", nargs="+", required=required, metavar="S", help=meaning)
+    parser.add_argument(
+        "--horizon", nargs="+", required=required, metavar="U", help="one or more lengths of the window"
+    )
+
+
+def _effort(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=SUPPRESS, help="default: the fit's")
+    parser.add_argument("--draws", type=int, default=SUPPRESS, help="posterior draws to use (default: 128)")
+    _unit_check(parser, SUPPRESS)
+
+
+def _unit_check(parser: Any, default: str) -> None:
+    parser.add_argument(
+        "--no-check-units",
+        dest="check_units",
+        action="store_false",
+        default=default,
+        help="accept times that look to be in different units",
+    )
+
+
+def _drop(parser: Any) -> None:
+    parser.add_argument(
+        "--drop",
+        nargs="+",
+        choices=["missing", "after_exit"],
+        default=SUPPRESS,
+        help="leave these out, and count them, instead of refusing",
+    )
+
+
+def _validation(parser: ArgumentParser, required: bool) -> None:
+    _tables(parser, required, what="the validation cohort's")
+    _tables(parser, False, "training-", "for the comparator and the checks, the training cohort's")
+    _times(parser, required)
+    _effort(parser)
+    _drop(parser)
+
+
+def _workers(parser: ArgumentParser) -> None:
+    parser.add_argument("--workers", type=int, default=SUPPRESS, help="local processes")
+    parser.add_argument(
+        "--scheduler", dest="client", default=SUPPRESS, metavar="ADDRESS", help="a Dask scheduler, in their place"
+    )
+
+
+def _output(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help=".csv, .tsv, .xlsx or .parquet (default: CSV to standard output)"
+    )
+
+
+def _fit_options(parser: ArgumentParser) -> Any:
+    group = parser.add_argument_group("fitting", argument_default=SUPPRESS)
+    group.add_argument("--seed", type=int)
+    group.add_argument(
+        "--method", choices=["nuts", "two-stage", "plug-in", "two-stage-published"], help="default: nuts"
+    )
+    group.add_argument("--engine", choices=["stanli", "cmdstan"], help="default: stanli")
+    group.add_argument("--chains", type=int, help="default: 4")
+    group.add_argument("--draws", type=int, help="for each chain (default: 1000)")
+    group.add_argument("--warmup", type=int, help="for each chain (default: 150)")
+    group.add_argument("--target-accept", type=float, help="default: 0.8")
+    group.add_argument("--nodes", type=int, help="quadrature nodes (default: as many as needed)")
+    group.add_argument("--no-mend", dest="mend", action="store_false", help="do not try again when a check fails")
+    group.add_argument("--prior-only", action="store_true")
+    group.add_argument("--progress", action="store_true", help="show progress even when not in a terminal")
+    _drop(group)
+    _unit_check(group, SUPPRESS)
+    return group
