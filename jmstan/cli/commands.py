@@ -103,7 +103,8 @@ def predict(given: Namespace) -> None:
     fitted = _load(given.fit)
     is_column = len(given.landmark) == 1 and (given.landmark[0][:1].isalpha() or given.landmark[0][:1] == "_")
     times: dict[str, Any] = {"landmark": given.landmark[0] if is_column else given.landmark, "horizon": given.horizon}
-    table = fitted.predict(*_tables(given, fitted.model), **times, **_picked(given, *_EFFORT))
+    visits, subjects = _tables(given, fitted.model)
+    table = fitted.predict(visits, subjects, **times, **_picked(given, *_EFFORT))
     for flag, count in table.flag[table.flag != ""].value_counts().items():
         _say(f"{count:,} rows are flagged: {flag}.")
     write_table(table, given.output)

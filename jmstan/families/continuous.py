@@ -70,7 +70,7 @@ class Normal(Family):
 
     def improve(self, data: Measurements, mean: Array, parameters: Parameters, variance: Array) -> dict[str, Array]:
         residual, weight = self.working(data, mean, parameters, variance)
-        ratio = np.mean((weight * (residual**2 + variance))[data.censoring == 0])
+        ratio = np.nanmean((weight * (residual**2 + variance))[data.censoring == 0])
         return {self.parameters["sigma"]: self.get("sigma", parameters) * np.sqrt(ratio)}
 
     def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:

@@ -16,7 +16,7 @@ from scipy import special
 from jmstan.arrays import Array, Parameters, stack
 from jmstan.maths.likelihood import Likelihood, MarkerTerm
 from jmstan.maths.modes import find_modes, log_joint_at, scoring_system, solve
-from jmstan.maths.stand_in import StandIn
+from jmstan.maths.stand_in import Averaged
 
 # Of every eight particles: the main mode, a second mode, a third or a wider first, and the prior.
 SHARES = np.array([4, 2, 1, 1]) / 8
@@ -106,7 +106,7 @@ def propose(likelihood: Likelihood, parameters: Parameters) -> Proposal:
     for marker in likelihood.markers:
         columns = [coefficients.index(name) for name in marker.signal.coefficients]
         with np.errstate(all="ignore"):
-            cross[:, marker.signal.effects, columns] = StandIn.of(marker, parameters, means[:, 0]).ZX
+            cross[:, marker.signal.effects, columns] = Averaged(marker, 1).stand_in(parameters, means[:, 0]).ZX
     response = -np.linalg.solve(precisions[everyone, best], np.nan_to_num(cross, posinf=0, neginf=0))
     return Proposal(means, factors, response, coefficients, stack(parameters, coefficients))
 

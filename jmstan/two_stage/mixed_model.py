@@ -23,7 +23,8 @@ from jmstan.maths.signals import CurveSignal, LinearSignal
 NODES_BY_EFFECTS = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3, 6: 3}
 MOST_CELLS = 200_000_000
 STEPS = 40
-SETTLED = 0.003  # a step's squared length, in standard errors
+SETTLED = 0.003  # a step's squared length, in standard errors; an RMS of half of one passes where quadrature allows no less
+POLISHING_STEPS = 4
 SINGULAR = 0.02
 
 
@@ -90,7 +91,7 @@ class Coordinates:
     def penalty(self, point: Array) -> float:
         """Keeps a df off the ends of its range, where the likelihood is flat, and on request Sigma off singularity."""
         logits = point[len(self.coefficients) :][: len(self.others)][list(self.others.values())]
-        diagonal = np.diag(self.factor(point[None])[0]) if self.avoids_boundary else 1.0
+        diagonal = np.diag(self.factor(point[None])[0]) if self.avoids_boundary else np.ones(1)
         return float((special.log_expit(logits) + special.log_expit(-logits)).sum() + np.log(abs(diagonal)).sum())
 
 
@@ -193,24 +194,28 @@ def fit_mixed_model(posterior: Posterior, avoids_boundary: bool = False) -> Mixe
     point, steps = coordinates.start()
     quadrature = Quadrature.at(coordinates, point, posterior.pilot.effects, offsets)
     least = SINGULAR * np.sqrt(np.diag(posterior.frozen.effects.covariance(posterior.pilot.parameters)[0]))
+    polished: list[tuple[float, Quadrature]] = []
     for number in range(STEPS):
-        base = quadrature.by_subject(point)
-        scores = np.array([quadrature.by_subject(point + 1e-5 * step) - base for step in steps.T]) / 1e-5
+        base = quadrature.by_subject(quadrature.point)
+        scores = np.array([quadrature.by_subject(quadrature.point + 1e-5 * step) - base for step in steps.T]) / 1e-5
         # Berndt, Hall, Hall and Hausman: the scores' outer product stands in for the Hessian, until that is slow.
-        information = scores @ scores.T + 1e-6 * np.eye(len(point))
-        if number % 8 == 7:
-            information = _positive(_information(quadrature, steps))
-        direction = np.linalg.solve(information, scores.sum(axis=1))
-        if (length := direction @ scores.sum(axis=1)) < SETTLED:
-            break
-        point = _line_search(quadrature, steps @ direction, base.sum())
-        quadrature = Quadrature.at(coordinates, point, quadrature.modes, offsets)
-        if (np.diag(coordinates.factor(point[None])[0]) < least).any():
+        information = _positive(_information(quadrature, steps) if number % 8 == 7 else scores @ scores.T)
+        score = scores.sum(axis=1)
+        length = score @ np.linalg.solve(information, score)
+        higher = None if polished or length < SETTLED else _climb(quadrature, steps, score, information, base.sum())
+        if higher is None:
+            # Near the top, the quadrature's own error outweighs what a step gains, so the score alone guides.
+            polished.append((length, quadrature))
+            if length < SETTLED or len(polished) == POLISHING_STEPS:
+                break
+        quadrature = higher or _climb(quadrature, steps, score, information, base.sum() - 1) or quadrature
+        if (np.diag(coordinates.factor(quadrature.point[None])[0]) < least).any():
             break
 
-    information, factor = _information(quadrature, steps), coordinates.factor(point[None])[0]
+    length, quadrature = min(polished, key=lambda pair: pair[0], default=(np.inf, quadrature))
+    information, factor = _information(quadrature, steps), coordinates.factor(quadrature.point[None])[0]
     checks = [
-        (length < SETTLED, "stage I did not reach a maximum"),
+        (length < len(point) / 4, "stage I did not reach a maximum"),
         ((np.diag(factor) >= least).all(), "stage I estimates a singular covariance of the effects"),
         (np.linalg.eigvalsh(information)[0] > 0, "stage I's information matrix is not positive definite"),
     ]
@@ -218,16 +223,18 @@ def fit_mixed_model(posterior: Posterior, avoids_boundary: bool = False) -> Mixe
     return MixedFit(quadrature, root, tuple(message for passed, message in checks if not passed))
 
 
-def _line_search(quadrature: Quadrature, step: Array, height: float) -> Array:
-    """Nodes only serve nearby parameters, so no diagonal entry of the Cholesky factor may fall by more than half."""
-    now, change = (np.diag(quadrature.coordinates.factor(x[None])[0]) for x in (quadrature.point, step))
-    step = step / max(1, (-2 * change / now).max())
-    heights = {0.0: height}
-    for fraction in 0.5 ** np.arange(12):
-        heights[fraction] = quadrature.by_subject(quadrature.point + fraction * step).sum()
-        if fraction < 1 and max(heights.values()) > max(height, heights[fraction]):
-            break
-    return quadrature.point + max(heights, key=lambda fraction: heights[fraction]) * step
+def _climb(quadrature: Quadrature, steps: Array, score: Array, information: Array, height: float) -> Quadrature | None:
+    """The least damped Newton step that ends above `height`, and halves no diagonal entry of the Cholesky factor."""
+    coordinates, offsets = quadrature.coordinates, (quadrature.offsets, quadrature.is_offset)
+    diagonal, tries = np.diag(coordinates.factor(quadrature.point[None])[0]), 0
+    for damping in (0, *8.0 ** np.arange(-1, 6)):
+        point = quadrature.point + steps @ np.linalg.solve(information + damping * np.eye(len(score)), score)
+        if (np.diag(coordinates.factor(point[None])[0]) > diagonal / 2).all() and (tries := tries + 1) <= 5:
+            modes = quadrature.modes - quadrature.offsets @ (point - quadrature.point)[: len(quadrature.is_offset)]
+            moved = Quadrature.at(coordinates, point, modes, offsets)
+            if moved.by_subject(point).sum() > height + SETTLED:
+                return moved
+    return None
 
 
 def _information(quadrature: Quadrature, steps: Array, size: float = 0.02) -> Array:
