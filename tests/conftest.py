@@ -1,9 +1,11 @@
+import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
 import jmstan as jm
 from tests.models import pbc_model
 
+matplotlib.use("agg")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )

@@ -55,10 +55,10 @@ def start_stop(subjects):
     return pd.concat([before, rest.assign(exposed=(rest.entry >= rest.switch) * 1)], ignore_index=True)
 
 
-def with_parameters(fit, values, draws=4):
+def with_parameters(fit, values):
     """The fit with its posterior replaced: a number is held fixed, and an array gives the draws."""
     means = {name: x.mean(axis=0) for name, x in fit.draws.flat.items()} | values
-    size = max([draws, *(len(x) for x in values.values() if np.ndim(x))])
+    size = max([1, *(len(x) for x in values.values() if np.ndim(x))])
     shapes = {name: (1, size, *x.shape[1:]) for name, x in fit.draws.flat.items()}
     return replace(fit, draws=Draws({name: np.broadcast_to(x, shapes[name]) for name, x in means.items()}))
 

@@ -26,7 +26,7 @@ INNER_KNOTS = 5
 class Spline(Baseline):
     """Cubic B-splines from time zero to the last knot, and constant after it, with a penalty on curvature.
 
-    By default there are five inner knots at quantiles of the event times, and the last is the end of follow-up.
+    By default there are up to five inner knots at quantiles of the event times, and the last is the end of follow-up.
     """
 
     knots: Sequence[float] | None = None
@@ -42,7 +42,9 @@ class Spline(Baseline):
     def placed(self, outcomes: Outcomes) -> Self:
         if self.knots is not None:
             return self
-        return replace(self, knots=(*inner_quantiles(outcomes, INNER_KNOTS), outcomes.end))
+        # With few distinct times, knots on them would let the hazard spike there.
+        count = min(INNER_KNOTS, len(np.unique(outcomes.events.time)) // 5)
+        return replace(self, knots=(*inner_quantiles(outcomes, count), outcomes.end))
 
     @property
     def is_placed(self) -> bool:

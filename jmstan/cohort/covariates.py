@@ -63,11 +63,11 @@ class Covariates:
         return frame
 
     def changes(self, names: Iterable[str]) -> tuple[Array, Array]:
-        """The subject and time of every change in the named covariates."""
+        """The subject and time of every change in the named covariates, a first value included."""
         tracks = [self.tracks[name] for name in names if name in self.tracks]
         return (
-            np.concatenate([np.empty(0, int), *(track.subject[track.varies] for track in tracks)]),
-            np.concatenate([np.empty(0), *(track.time[track.varies] for track in tracks)]),
+            np.concatenate([np.empty(0, int), *(track.subject[np.isfinite(track.time)] for track in tracks)]),
+            np.concatenate([np.empty(0), *(track.time[np.isfinite(track.time)] for track in tracks)]),
         )
 
     def take(self, chosen: Array, until: Array) -> Covariates:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jmstan.arrays import Array, Parameters, stack
+from jmstan.arrays import Array, stack
 from jmstan.inference.table import centring_matrix
 from jmstan.maths.likelihood import Likelihood
 from jmstan.maths.modes import find_modes, solve
@@ -38,7 +38,9 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
     weight = np.ones(likelihood.size)
 
     with np.errstate(all="ignore"):
-        effects, precision, _ = find_modes(likelihood, parameters, np.zeros((likelihood.size, len(law))), 1 if is_linear else 10, 0.1)
+        effects, precision, _ = find_modes(
+            likelihood, parameters, np.zeros((likelihood.size, len(law))), 1 if is_linear else 10, 0.1
+        )
         covariance = np.linalg.inv(precision)
         for _ in range(STEPS):
             alpha, scale = stack(parameters, coefficients)[:, 0], law.covariance(parameters)[0]
@@ -69,7 +71,9 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
         return Pilot(parameters, effects, tuple(m.stand_in(parameters, effects, covariance) for m in markers), weight)
 
 
-def _joint_step(stand_ins: Sequence[StandIn], prior: Array, root: Array, to_origin: Array) -> tuple[Array, Array, Array, Array]:
+def _joint_step(
+    stand_ins: Sequence[StandIn], prior: Array, root: Array, to_origin: Array
+) -> tuple[Array, Array, Array, Array]:
     """The stand-ins' best change of the coefficients, and how each subject's effects offset it.
 
     Also the effects' means and precisions before that change.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jmstan.arrays import Parameters
+from jmstan.errors import EngineError
 from jmstan.inference.diagnostics import E_BFMI, QUADRATURE, Diagnostics, check_draws, mixing_table
 from jmstan.inference.draws import Draws
 from jmstan.inference.integration import Integrals, enough_nodes
@@ -36,7 +37,22 @@ class Progress:
 def warm_up(sampler: Sampler, known: Parameters) -> Progress:
     accept = sampler.options.target_accept
     sampler.bar.set_description("warm-up")
-    return Progress(sampler.tune(sampler.start(known), accept, careful=accept >= CAREFUL_ACCEPTS[0]), accept)
+    nodes = sampler.options.nodes or max(hazard.baseline.usual_nodes for hazard in sampler.posterior.frozen.hazards)
+    while True:
+        can_mend = sampler.options.mend and nodes < MOST_NODES
+        try:
+            tuning = sampler.tune(
+                sampler.start(known, nodes),
+                accept,
+                accept >= CAREFUL_ACCEPTS[0],
+                can_mend and not sampler.options.nodes,
+            )
+            return Progress(tuning, accept)
+        except EngineError:
+            # Too few nodes for a steep hazard leave holes in the density, which the chains find. Start afresh.
+            if not can_mend:
+                raise
+            nodes = min(3 * nodes, MOST_NODES)
 
 
 def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], None]) -> tuple[Draws, Diagnostics]:

@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from jmstan.arrays import Array, Parameters, average_draws
 from jmstan.engines.base import Engine, Nuts, Run, Target
-from jmstan.inference.integration import enough_nodes
+from jmstan.errors import EngineError
+from jmstan.inference.integration import Integrals, enough_nodes
 from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
 from jmstan.inference.whitening import Whitening, at_the_mode, refine
@@ -20,6 +21,7 @@ from jmstan.running import available_cores
 
 DISPERSION = 2.0
 MOST_ROUNDS = 8
+ROUGH = 3.0  # a quadrature error, in SDs, past which the chains are exploring another posterior
 SETTLED = 3.0
 FULL_DEPTH = 10
 # How far the effects must travel in one draw, in posterior SDs, by how tangled they are with the parameters.
@@ -56,18 +58,17 @@ class Sampler:
         cores = min(self.options.cores or available_cores(), self.options.chains)
         seed = int(self.rng.integers(2**31))
         settings = Nuts(draws, tuning.step_size, seed, max_depth=tuning.max_depth, cores=cores, **adaptation)
-        run = target.sample(tuning.positions, settings)
+        run = target.sample(_defined(target, tuning.positions) if settings.warmup else tuning.positions, settings)
         self.bar.update(draws + settings.warmup)
         step_size = float(np.median(run.statistics["step_size"])) if settings.warmup else tuning.step_size
         return run, replace(tuning, positions=run.position[:, -1].copy(), step_size=step_size)
 
-    def start(self, known: Parameters) -> Tuning:
+    def start(self, known: Parameters, nodes: int) -> Tuning:
         """Chains spread around the pilot's mode, more widely than the posterior. `known` is an earlier fit's."""
         posterior, table = self.posterior, self.posterior.table
         whitening = posterior.rough_whitening()
         positions = self.rng.standard_normal((self.options.chains, whitening.dimension))
         positions[:, : len(table.free)] *= DISPERSION
-        nodes = self.options.nodes or max(hazard.baseline.usual_nodes for hazard in posterior.frozen.hazards)
         step_size = _ideal_step(whitening.dimension)
         tuning = Tuning(
             whitening,
@@ -83,16 +84,9 @@ class Sampler:
             with suppress(np.linalg.LinAlgError):  # new effects can make the old correlations impossible
                 starts += [table.unconstrain({**posterior.pilot.parameters, **known})] if known else []
             tuning = replace(tuning, whitening=at_the_mode(target, whitening, np.array(starts), held))
-        with self.bound(tuning) as target:
-            # Draw the starts in where the density is undefined, as a curve's can be.
-            for _ in range(20):
-                heights, gradients = target.gradients(positions)
-                if not (undefined := ~np.isfinite(heights + gradients.sum(axis=1))).any():
-                    break
-                positions[undefined] /= 2
         return tuning
 
-    def tune(self, tuning: Tuning, target_accept: float, careful: bool = False) -> Tuning:
+    def tune(self, tuning: Tuning, target_accept: float, careful: bool = False, check_nodes: bool = False) -> Tuning:
         """A third of the warm-up each for two rounds of whitening and for the step size.
 
         Rounds go on while the chains drift. `careful` gives up the shortcuts that assume a near-Gaussian posterior.
@@ -107,9 +101,11 @@ class Sampler:
             self.bar.total += (number > 1 or careful) * (adapt + draws)
             with self.bound(tuning) as target:
                 run, tuning = self.run(target, tuning, draws, warmup=adapt, target_accept=target_accept)
+                parameters, effects = posterior.draws_of(run)
+                if check_nodes and Integrals(posterior, tuning.nodes, tuning.guide).error(parameters, effects) > ROUGH:
+                    raise EngineError(f"The hazard is too steep to integrate with {tuning.nodes} nodes.")
                 swells = number > 0 and not careful and not posterior.all_gaussian
                 refined = refine(target, tuning.whitening, run.position, swells)
-            parameters, effects = posterior.draws_of(run)
             tuning = replace(
                 tuning,
                 whitening=refined.whitening,
@@ -128,6 +124,16 @@ class Sampler:
         rejected = max(1 - run.statistics["acceptance_rate"].mean(), 1e-6)
         correction = np.clip(np.sqrt((1 - target_accept) / rejected), 0.7, 1.0 if careful else 1.2)
         return replace(tuning, step_size=tuning.step_size * float(correction))
+
+
+def _defined(target: Target, positions: Array) -> Array:
+    """The starts, drawn in to the centre where the density is undefined, as a curve's can be."""
+    for _ in range(20):
+        heights, gradients = target.gradients(positions)
+        if (defined := np.isfinite(heights) & np.isfinite(gradients).all(axis=1)).all():
+            break
+        positions = np.where(defined[:, None], positions, positions / 2)
+    return positions
 
 
 def _ideal_step(dimension: int) -> float:

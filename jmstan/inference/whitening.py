@@ -18,6 +18,7 @@ from jmstan.errors import EngineError
 from jmstan.inference.stan_data import Data
 
 DIFFERENCE = 1e-4
+WILDEST_SLOPE = 1e6
 NEWTON_STEPS = 40
 SHEAR_DRAWS = 12
 SWELL_DRAWS = 40
@@ -128,6 +129,8 @@ def refine(target: Target, whitening: Whitening, draws: Array, swells: bool) -> 
     population_slope += np.tensordot(own_slope * own, swell, ((0, 1), (0, 1)))
     growth = np.exp(np.clip(swell @ population.T, -2, 2))
     own, own_slope = own / growth, own_slope * growth
+    if not abs(population_slope).max() < WILDEST_SLOPE:
+        raise EngineError("The chains ran off to where the density is not smooth. Check the data for wild values.")
     scale, tangle = _balance(population, population_slope)
     stretch = ((own.var(axis=2) + 1 / len(positions)) / (own_slope.var(axis=2) + 1 / len(positions))) ** 0.25
 

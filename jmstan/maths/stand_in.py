@@ -55,9 +55,20 @@ class Averaged:
         stacked, size = np.column_stack([random, fixed, residual]), random.shape[1]
         stacked[~np.isfinite(stacked).all(axis=1)] = 0  # a point at which a curve is undefined
         weighted = stacked * (np.nan_to_num(weight) / self.points)[:, None]
-        own, pooled = cross_by(subject, weighted[:, :size], stacked, len(effects)), weighted[:, size:].T @ stacked[:, size:]
+        own, pooled = (
+            cross_by(subject, weighted[:, :size], stacked, len(effects)),
+            weighted[:, size:].T @ stacked[:, size:],
+        )
         alpha = stack(parameters, marker.signal.coefficients)[:, 0]
-        return StandIn(alpha, own[:, :, :size], own[:, :, size:-1], own[:, :, -1], pooled[:-1, :-1], pooled[:-1, -1], pooled[-1, -1])
+        return StandIn(
+            alpha,
+            own[:, :, :size],
+            own[:, :, size:-1],
+            own[:, :, -1],
+            pooled[:-1, :-1],
+            pooled[:-1, -1],
+            pooled[-1, -1],
+        )
 
     def improve(self, parameters: Parameters, effects: Array, covariance: Array) -> dict[str, Array]:
         """One EM step for the family's own parameters."""
@@ -66,7 +77,9 @@ class Averaged:
         mean, _, _, variance = self._linearised(parameters, effects, covariance)
         return self.marker.family.improve(self.marker.data, mean, parameters, variance)
 
-    def _linearised(self, parameters: Parameters, effects: Array, covariance: Array | None) -> tuple[Array, Array, Array, Array]:
+    def _linearised(
+        self, parameters: Parameters, effects: Array, covariance: Array | None
+    ) -> tuple[Array, Array, Array, Array]:
         """Each row's mean, its derivatives by coefficient and effect, and any variance that the points leave out."""
         at, spread = self.marker.signal.effects, effects.repeat(self.points, axis=0)
         if covariance is not None and self.points > 1:
@@ -75,4 +88,9 @@ class Averaged:
         mean, fixed, random = self.marker.signal.linearise(parameters, spread)
         if covariance is None or self.points > 1:
             return mean, fixed, random, np.zeros(len(mean))
-        return mean, fixed, random, np.einsum("mi,mij,mj->m", random, covariance[:, at, at][self.marker.data.subject], random)
+        return (
+            mean,
+            fixed,
+            random,
+            np.einsum("mi,mij,mj->m", random, covariance[:, at, at][self.marker.data.subject], random),
+        )

@@ -21,6 +21,7 @@ EFFORTS = ((1, 16), (2, 64), (4, 256))
 NODES = (3, 6, 12, 24, 48)
 QUADRATURE_ERROR = 2e-4
 LEAST_EFFECTIVE_PARTICLES = 4.0
+LARGEST_BIAS = 0.005
 CELLS = 400_000
 
 
@@ -155,7 +156,9 @@ class Resampler:
         halves = (sums[0] / np.maximum(totals[0], 1e-300) + sums[1] / np.maximum(totals[1], 1e-300)) / 2
         bias, noise = abs((halves - by_draw).mean(axis=2)), by_draw.std(axis=2, ddof=1) / np.sqrt(draws)
         effective = 1 / np.einsum("nkd,nkd->n", weights, weights) * draws
-        poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + QUADRATURE_ERROR / 2).any(axis=1)
+        # Bias that rivals the noise earns more effort. At the last effort it counts only if it could matter.
+        slack = QUADRATURE_ERROR / 2 if particles < EFFORTS[-1][1] else LARGEST_BIAS
+        poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + slack).any(axis=1)
         poor |= ~np.isfinite(log_weights.max(axis=1)).all(axis=1)
         return Particles(
             subjects, parameters, effects, weights, values, by_draw.mean(axis=2), np.hypot(noise, bias), poor

@@ -15,7 +15,7 @@ from jmstan.arrays import Array, sum_by
 from jmstan.two_stage.mixed_model import MixedFit
 from jmstan.two_stage.regressions import Regression
 
-NEWTON_STEPS = 30
+NEWTON_STEPS = 12
 EM_STEPS = 200
 DIFFERENCE = 0.02  # in standard errors
 
@@ -40,7 +40,7 @@ def condition(stage_one: MixedFit, regressions: Sequence[Regression], start: Arr
     centre = problem(quadrature.point)
     estimate, weights, settled = start, _normalise(centre[0]), False
     with np.errstate(all="ignore"):
-        for _ in range(1 if stage_one.problems else NEWTON_STEPS):
+        for _ in range(NEWTON_STEPS):
             score, weights = _profile_score(regressions, *centre, estimate, weights)
             moved = [
                 _profile_score(regressions, *centre, estimate + step, weights)[0]

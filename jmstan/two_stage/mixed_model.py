@@ -23,7 +23,9 @@ from jmstan.maths.signals import CurveSignal, LinearSignal
 NODES_BY_EFFECTS = {1: 21, 2: 9, 3: 5, 4: 4, 5: 3, 6: 3}
 MOST_CELLS = 200_000_000
 STEPS = 40
-SETTLED = 0.003  # a step's squared length, in standard errors; an RMS of half of one passes where quadrature allows no less
+SETTLED = (
+    0.003  # a step's squared length, in standard errors; an RMS of half of one passes where quadrature allows no less
+)
 POLISHING_STEPS = 4
 SINGULAR = 0.02
 
@@ -215,7 +217,7 @@ def fit_mixed_model(posterior: Posterior, avoids_boundary: bool = False) -> Mixe
     length, quadrature = min(polished, key=lambda pair: pair[0], default=(np.inf, quadrature))
     information, factor = _information(quadrature, steps), coordinates.factor(quadrature.point[None])[0]
     checks = [
-        (length < len(point) / 4, "stage I did not reach a maximum"),
+        (length < len(point) / 4, "stage I did not reach a maximum: the visits say too little about the effects"),
         ((np.diag(factor) >= least).all(), "stage I estimates a singular covariance of the effects"),
         (np.linalg.eigvalsh(information)[0] > 0, "stage I's information matrix is not positive definite"),
     ]

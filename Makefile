@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+READY_DEV := .venv/ready-dev
+
+.PHONY: demo test lint bench bench-all notebooks study calibration delayed-entry
+
+demo: $(READY)
+	$(BIN)/jmstan demo
+
+test: $(READY_DEV)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
+
+lint: $(READY_DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# BENCH names the parts; docs/performance.md lists them.
+BENCH ?= prototype
+bench: $(READY_DEV)
+	$(BIN)/python -m benchmarks $(BENCH)
+
+bench-all: $(READY_DEV)
+	$(BIN)/python -m benchmarks
+
+notebooks: $(READY_DEV)
+	$(BIN)/python notebooks/run.py
+
+study: $(READY_DEV)
+	$(BIN)/python notebooks/run.py 5-murawska-simulation
+
+calibration: $(READY_DEV)
+	$(BIN)/python studies/calibration.py
+
+delayed-entry: $(READY_DEV)
+	$(BIN)/python studies/delayed_entry.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jmstan needs Python 3.11 or later; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+$(READY): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(READY_DEV): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ $(READY)

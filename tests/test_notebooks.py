@@ -1,0 +1,28 @@
+"""Each notebook runs at a reduced size, and its committed outputs are whole."""
+
+import importlib.util
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from tests.models import SHARED
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+runner = importlib.util.module_from_spec(spec := importlib.util.spec_from_file_location("run", FOLDER / "run.py"))
+spec.loader.exec_module(runner)
+
+
+def pictures(notebook):
+    return sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_runs(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("JMSTAN_SMALL", "1")
+    monkeypatch.setenv("JMSTAN_RESULTS", str(tmp_path))
+    monkeypatch.setenv("RENAL_FOLDER", str(SHARED / "data"))
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    stored = nbformat.read(path, as_version=4)
+    assert all(cell.execution_count for cell in stored.cells if cell.cell_type == "code")
+    assert pictures(stored) >= pictures(runner.execute(path)) > 0

@@ -1,0 +1,51 @@
+"""Ctrl-C, first runs at once, and awkward folders."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from jmstan.resources import STAN_MODELS
+from tests.test_batch import wait_until
+
+FIT = """
+import sys, jmstan as jm
+from tests.models import pbc_model, small_pbc
+fit = pbc_model().fit(*small_pbc(), engine=sys.argv[1], draws=int(sys.argv[2]), seed=1, progress=True)
+print(fit.summary()["mean"].tolist())
+"""
+
+
+def start(engine, draws, temporary):
+    temporary.mkdir(exist_ok=True)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A test runner in the background may ignore Ctrl-C, and its children would inherit that.
+    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler){FIT}"
+    return subprocess.Popen(
+        [sys.executable, "-c", script, engine, str(draws)], env=os.environ | {"TMPDIR": str(temporary)}, **pipes
+    )
+
+
+@pytest.mark.parametrize("engine", ["stanli", pytest.param("cmdstan", marks=pytest.mark.cmdstan)])
+def test_ctrl_c_leaves_no_process_and_no_file(engine, tmp_path):
+    process = start(engine, 1_000_000, temporary := tmp_path / "temporary files")
+    assert any("sampling" in line for line in process.stderr)
+    children = []
+    wait_until(lambda: children.extend(psutil.Process(process.pid).children()) or children or engine == "stanli")
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=120)[1].rstrip().endswith("KeyboardInterrupt")
+    assert not any(child.is_running() for child in children)
+    assert not list(temporary.iterdir())
+
+
+@pytest.mark.cmdstan
+def test_two_runs_at_once_agree_and_write_nothing_into_the_package(tmp_path):
+    before = sorted(STAN_MODELS.rglob("*"))
+    outputs = [
+        process.communicate()[0] for process in [start("cmdstan", 250, tmp_path / "with space") for _ in range(2)]
+    ]
+    assert outputs[0] == outputs[1] != ""
+    assert sorted(STAN_MODELS.rglob("*")) == before
