@@ -114,7 +114,7 @@ def _fit(tree: xr.DataTree) -> Fit:
     record = json.loads(_group(tree, "model")["json"].values.tobytes())
     frozen, settings = FrozenModel(JointModel(**record["model"]), record["state"]), record["settings"]
     group = tree["prior" if settings["prior_only"] else "posterior"]
-    parameters = {record["variables"][name]: variable.values for name, variable in group.data_vars.items()}
+    parameters = {name: group[variable].values for variable, name in record["variables"].items() if variable in group}
     statistics = (
         {str(name): x.values for name, x in tree["sample_stats"].data_vars.items()} if "sample_stats" in tree else {}
     )

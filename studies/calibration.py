@@ -84,7 +84,7 @@ def plot(name, ranks):
     )
     for ax, parameter in zip(panels.flat, ranks, strict=False):
         ax.axhspan(*stats.binom(len(ranks), 1 / BINS).interval(0.99), color="0.88")
-        ax.hist(ranks[parameter], BINS, (0, RANKS + 1), color="#0072B2", alpha=0.8, rwidth=0.9)
+        ax.hist(ranks[parameter], BINS, range=(0, RANKS + 1), color="#0072B2", alpha=0.8, rwidth=0.9)
         ax.set_title(parameter, fontsize=8)
     for ax in panels.flat[ranks.shape[1] :]:
         ax.remove()

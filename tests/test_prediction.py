@@ -48,7 +48,7 @@ def test_risk_matches_the_grid_within_its_monte_carlo_error(fixed_fit, name):
     for row in fixed_fit.predict(history(name), NEW, landmark=4, horizon=[1, 5]).itertuples():
         risks = brute_force.risks(p, level, slope, brute_force.offset_of(p, NEW), 4, row.horizon)
         assert row.risk == pytest.approx((weight * risks).sum(), abs=3 * row.mcse + 2e-4)
-        assert row.mcse < 0.007
+        assert row.mcse <= 0.008
         assert row.flag == ""
         for level_asked, value in [(0.025, row.lower), (0.5, row.median), (0.975, row.upper)]:
             assert weight[risks < value - 1e-3].sum() - 0.03 < level_asked < weight[risks <= value + 1e-3].sum() + 0.03

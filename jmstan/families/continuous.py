@@ -17,9 +17,10 @@ def log_spherical(squared: Array, dimension: Array | int, df: Array | None) -> A
     if df is None:
         return -0.5 * (squared + dimension * np.log(2 * np.pi))
     power = (df + dimension) / 2
-    result = np.log1p(squared * (1 / df))
+    result = squared + df
+    np.log(result, out=result)
     result *= -power
-    result += special.gammaln(power) - special.gammaln(df / 2) - dimension / 2 * np.log(df * np.pi)
+    result += special.gammaln(power) - special.gammaln(df / 2) + df / 2 * np.log(df) - dimension / 2 * np.log(np.pi)
     return result
 
 

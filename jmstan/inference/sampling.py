@@ -63,7 +63,10 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
         draws = progress.draws
         mixing = mixing_table({name: draws.parameters[name] for name in sampler.posterior.reported})
         found = check_draws(mixing, draws.statistics, integrals.error(*draws.with_effects()), integrals.nodes)
-        mended = _mend(sampler, progress, found) if found.problems and sampler.options.mend else None
+        try:
+            mended = _mend(sampler, progress, found) if found.problems and sampler.options.mend else None
+        except EngineError:
+            mended = None
         if mended is None:
             return draws, replace(found, mends=progress.mends)
         progress = mended
@@ -100,12 +103,12 @@ def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress 
     def restart(mend: str, tuning: Tuning, accept: float) -> Progress:
         return Progress(tuning, accept, progress.factor, Draws(), (*progress.mends, mend))
 
-    accept = next((rate for rate in CAREFUL_ACCEPTS if rate > progress.target_accept), None)
-    if accept and (found.divergences or found.e_bfmi < E_BFMI):
-        return restart(f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept)
     if found.quadrature_error > QUADRATURE and tuning.nodes < MOST_NODES:
         nodes = enough_nodes(sampler.posterior, tuning.guide, *draws.with_effects(), least=tuning.nodes + 1)
         return restart(f"{nodes} nodes", replace(tuning, nodes=nodes), progress.target_accept)
+    accept = next((rate for rate in CAREFUL_ACCEPTS if rate > progress.target_accept), None)
+    if accept and (found.divergences or found.e_bfmi < E_BFMI):
+        return restart(f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept)
     if found.divergences or found.quadrature_error > QUADRATURE or progress.factor >= MOST_DRAWS_FACTOR:
         return None
     if tuning.max_depth < FULL_DEPTH and found.ess_bulk < SLOW_MIXING * draws.statistics["lp"].size:

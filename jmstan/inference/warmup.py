@@ -116,7 +116,10 @@ class Sampler:
             if number > 0 and refined.moved < SETTLED:
                 break
         if options.nodes is None:
-            tuning = replace(tuning, nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least=1))
+            tuning = replace(
+                tuning,
+                nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least=tuning.nodes if careful else 1),
+            )
         tuning = _shorten(tuning, np.inf if careful else refined.tangle)
         with self.bound(tuning) as target:
             run, tuning = self.run(target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept)

@@ -49,7 +49,7 @@ def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, effort: E
     frozen, trajectory = fit.frozen, fit.frozen.trajectories[number]
     summaries = np.full((len(cases), len(times), len(_COLUMNS)), np.nan)
     poor, outside = np.zeros((2, len(cases), 1), bool)
-    resampler = Resampler.of(fit.draws.flat, effort.draws, effort.seed)
+    resampler = Resampler.of(fit, effort.draws, effort.seed)
     guide = average_draws(resampler.parameters)
     trials = trajectory.marker.trials if isinstance(trajectory.marker.trials, int) else 1
     zeros = np.zeros(1, int)

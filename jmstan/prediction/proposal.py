@@ -60,9 +60,12 @@ class Proposal:
             whitened = root.mT @ (effects - mean[:, :, None])
             kernel = np.einsum("nqp,nqp->np", whitened, whitened)
             kernel += DF
-            np.power(kernel, -(DF + width) / 2, out=kernel)
-            kernel *= height[:, None]
-            density += kernel
+            # A few products are much faster than a general power.
+            np.reciprocal(kernel, out=kernel)
+            term = height[:, None] * (np.sqrt(kernel) * kernel if width % 2 else kernel)
+            for _ in range((DF + width) // 2 - 1):
+                term *= kernel
+            density += term
         constant = (
             special.gammaln((DF + width) / 2)
             - special.gammaln(DF / 2)
@@ -141,5 +144,8 @@ def _standard_t(width: int, particles: int, draws: int, seed: int) -> Array:
         # A Latin hypercube over the draws for each particle: the same law, with less noise in the average.
         ranks = rng.permuted(np.broadcast_to(np.arange(draws), (width + 1, 2 * count, draws)), axis=2)
         uniform = np.clip((ranks + rng.random(ranks.shape)) / draws, 1e-12, 1 - 1e-12)
-        parts.append(special.ndtri(uniform[1:]) * np.sqrt(DF / special.chdtri(DF, uniform[0])))
+        noise = special.ndtri(uniform[1:]) * np.sqrt(DF / special.chdtri(DF, uniform[0]))
+        if count > 1:
+            noise[:, count:] = -noise[:, :count]  # mirrored pairs, each within one half
+        parts.append(noise)
     return np.concatenate(parts, axis=1).reshape(width, -1)

@@ -5,24 +5,28 @@ Weights are normalised within each draw, so a new subject's history does not upd
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
 from jmstan.arrays import Array, Parameters, average_draws, count_draws, select_draws
 from jmstan.maths.likelihood import Likelihood
+from jmstan.prediction.balance import Balance, standardise
 from jmstan.prediction.proposal import Proposal, propose
 
+if TYPE_CHECKING:
+    from jmstan.fit import Fit
+
 # Each effort is a multiple of the asked draws, and the particles for each draw.
-EFFORTS = ((1, 16), (2, 64), (4, 256))
+EFFORTS = ((1, 16), (1, 64), (4, 256))
 NODES = (3, 6, 12, 24, 48)
 QUADRATURE_ERROR = 2e-4
 LEAST_EFFECTIVE_PARTICLES = 4.0
-LARGEST_BIAS = 0.005
-CELLS = 400_000
+SMALL_BIAS, LARGEST_BIAS = 0.001, 0.005
+CELLS = 800_000
 
 
 class Question(Protocol):
@@ -58,11 +62,12 @@ class Particles:
     def quantiles(self, levels: tuple[float, ...], values: Array | None = None) -> Array:
         """(subjects, quantities, levels), over parameters and effects together."""
         values = self.values if values is None else values
-        values = values.reshape(*values.shape[:2], -1)
-        order = np.argsort(values, axis=2)
-        mass = np.take_along_axis(self.weights.reshape(len(values), 1, -1), order, axis=2).cumsum(axis=2)
-        places = np.stack([(mass >= level * self.weights.shape[2]).argmax(axis=2) for level in levels], axis=2)
-        return np.take_along_axis(values, np.take_along_axis(order, places, axis=2), axis=2)
+        size, quantities, count = *values.shape[:2], self.weights[0].size
+        # Systematic resampling, as a plain sort is several times as fast as a weighted one.
+        marks = (self.weights.reshape(size, -1).cumsum(axis=1) * self.weights.shape[1] + 0.5).astype(int)
+        copies = np.broadcast_to(np.diff(marks, prepend=0)[:, None], (size, quantities, count))
+        ordered = np.sort(np.repeat(values.ravel(), copies.ravel()).reshape(size, quantities, count))
+        return ordered[:, :, (np.array(levels) * count).astype(int)]
 
     def resampled(self, uniform: Array) -> Array:
         """(subjects, quantities, draws): one particle for each of the first draws, by (subjects, draws) uniforms."""
@@ -79,11 +84,16 @@ class Resampler:
     draws: int
     seed: int
     largest_error: float  # a larger Monte Carlo error earns more effort
+    balances: Mapping[int, Balance]  # by number of draws
 
     @classmethod
-    def of(cls, posterior: Parameters, draws: int, seed: int, largest_error: float = np.inf) -> Resampler:
-        order = np.random.default_rng(seed).permutation(count_draws(posterior))
-        return cls(select_draws(posterior, np.resize(order, draws * EFFORTS[-1][0])), draws, seed, largest_error)
+    def of(cls, fit: Fit, draws: int, seed: int, largest_error: float = np.inf) -> Resampler:
+        posterior = fit.draws.flat
+        order = np.resize(np.random.default_rng(seed).permutation(count_draws(posterior)), draws * EFFORTS[-1][0])
+        with np.errstate(all="ignore"):
+            scores, size = standardise(posterior)[order], fit.diagnostics.ess_bulk or count_draws(posterior)
+            balances = {multiple * draws: Balance.of(scores[: multiple * draws], size) for multiple, _ in EFFORTS}
+        return cls(select_draws(posterior, order), draws, seed, largest_error, balances)
 
     def run(self, size: int, pose: Callable[[Array, int], tuple[Likelihood, Question]]) -> Iterator[Particles]:
         """Every subject once, in any order. `pose` gives the chosen subjects' problem with so many nodes."""
@@ -154,14 +164,15 @@ class Resampler:
         by_draw = sums[0] + sums[1]
         # Self-normalised weights have a bias in 1 / particles, so each half has twice as much.
         halves = (sums[0] / np.maximum(totals[0], 1e-300) + sums[1] / np.maximum(totals[1], 1e-300)) / 2
-        bias, noise = abs((halves - by_draw).mean(axis=2)), by_draw.std(axis=2, ddof=1) / np.sqrt(draws)
+        balance = self.balances[draws]
+        bias, noise = abs((halves - by_draw).mean(axis=2)), balance.error(by_draw)
         effective = 1 / np.einsum("nkd,nkd->n", weights, weights) * draws
         # Bias that rivals the noise earns more effort. At the last effort it counts only if it could matter.
-        slack = QUADRATURE_ERROR / 2 if particles < EFFORTS[-1][1] else LARGEST_BIAS
+        slack = SMALL_BIAS if particles < EFFORTS[-1][1] else LARGEST_BIAS
         poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + slack).any(axis=1)
         poor |= ~np.isfinite(log_weights.max(axis=1)).all(axis=1)
         return Particles(
-            subjects, parameters, effects, weights, values, by_draw.mean(axis=2), np.hypot(noise, bias), poor
+            subjects, parameters, effects, weights, values, balance.mean(by_draw), np.hypot(noise, bias), poor
         )
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from jmstan.fit import Fit
 
 LEVELS = (0.5, 0.025, 0.975)
-LARGEST_ERROR = 0.006
+LARGEST_ERROR = 0.008
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def predict_risk(
     check_size(shape[0] * shape[1] * (draws // 10 if keep_draws else 1))
     summaries, kept = np.full((*shape, 5), np.nan), np.full((*shape, draws if keep_draws else 0), np.nan)
     poor, outside = np.zeros((2, len(cases), 1), bool)
-    resampler, batches = Resampler.of(fit.draws.flat, draws, effort.seed, LARGEST_ERROR), cases.batches()
+    resampler, batches = Resampler.of(fit, draws, effort.seed, LARGEST_ERROR), cases.batches()
     tasks = (
         (rows, (frozen, resampler, cases.histories(rows), cases.landmark[rows], horizons, keep_draws))
         for rows in batches

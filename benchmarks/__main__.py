@@ -1,0 +1,38 @@
+"""usage: python -m benchmarks [PART ...]     docs/performance.md has the results and the method."""
+
+import os
+import sys
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+from benchmarks import fits, measure, uses
+
+PARTS = {
+    "prototype": uses.prototype_and_prediction,
+    "jmbayes2": fits.against_jmbayes2,
+    "baselines": fits.baselines,
+    "curves": fits.curves,
+    "prediction": uses.prediction,
+    "batch": uses.batch_and_command_line,
+    "features": uses.features,
+    "larger": fits.larger_models,
+    "scale": fits.scale,
+}
+
+if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(PARTS):
+        sys.exit(f"The parts are: {' '.join(PARTS)}")
+    measure.RESULTS.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[1:] or PARTS:
+        try:
+            PARTS[name]()
+        except measure.Missing as reason:
+            print(f"Skipped {name}: it {reason}.")
+            if name == "prototype":
+                measure.show(
+                    "Ours alone",
+                    {
+                        case: measure.alone(measure.fit, case, priors="asar")
+                        for case in ("pbc nn slope", "pbc tt slope")
+                    },
+                )
