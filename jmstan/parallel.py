@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
+import shutil
+import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -87,7 +90,12 @@ class Workers:
             if self.client is None:
                 from loky import ProcessPoolExecutor  # unlike the standard one, it needs no __main__ guard
 
-                pool = ProcessPoolExecutor(count, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),))
+                # Killed workers cannot tidy up, so their temporary files live in a folder of ours.
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jmstan-"))
+                environment = {**_ONE_THREAD, "TMPDIR": folder}
+                pool = ProcessPoolExecutor(
+                    count, env=environment, initializer=_follow_parent, initargs=(os.getpid(), folder)
+                )
                 stack.callback(pool.shutdown, kill_workers=True)
                 yield pool, lambda: count + 1
             else:
@@ -126,15 +134,18 @@ def _attempt(function: Callable[..., Any], *task: Any) -> Any:
         return error
 
 
-def _follow_parent(parent: int) -> None:
-    """Leave no orphan if the parent is killed."""
+def _follow_parent(parent: int, folder: str) -> None:
+    """Leave Ctrl-C to the parent, and leave no orphan or file if it is killed."""
     import psutil
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
         while psutil.Process().ppid() == parent:
             time.sleep(0.5)
         for child in psutil.Process().children(recursive=True):
             child.kill()
+        shutil.rmtree(folder, ignore_errors=True)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

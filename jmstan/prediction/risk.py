@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from jmstan.arrays import Array, Parameters, average_draws
 from jmstan.cohort.cohort import Cohort
+from jmstan.errors import InputError
 from jmstan.formula.frame import label
 from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.hazard import HazardAt
@@ -95,6 +96,8 @@ def predict_risk(
 ) -> tuple[pd.DataFrame, Array | None]:
     """The table of risks, and on request each row's risk for each posterior draw."""
     frozen, causes, draws = fit.frozen, [cause.name for cause in fit.model.causes], effort.draws
+    if fit.model.is_binary and (cases.landmark.any() or (horizons != 1).any()):
+        raise InputError("A binary outcome has no time. Its probability is the risk at landmark=0, horizon=1.")
     shape = (len(cases), len(horizons) * len(causes))
     check_size(shape[0] * shape[1] * (draws // 10 if keep_draws else 1))
     summaries, kept = np.full((*shape, 5), np.nan), np.full((*shape, draws if keep_draws else 0), np.nan)
