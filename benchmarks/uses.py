@@ -49,9 +49,8 @@ def prediction():
     rows = {size: alone(_predict, size) for size in (2523, 25_230)}
     show("Six landmarks for simulated subjects, t-t", rows)
     count, seconds = in_r("jmbayes2.R", "predict slope", "spline", shared("data"))
-    print(
-        f"JMbayes2: {1000 * seconds / count:.1f} ms each, {1000 * seconds / count / rows[2523]['ms each']:.0f} times ours"
-    )
+    theirs = 1000 * seconds / count
+    print(f"JMbayes2: {theirs:.1f} ms each, {theirs / rows[2523]['ms each']:.0f} times ours")
 
 
 def _command(*arguments):

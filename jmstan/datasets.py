@@ -47,12 +47,7 @@ def graft(subjects: int = 2584, seed: int = 1) -> Tables:
     visits = table[["id"]].merge(pd.DataFrame({"year": np.arange(14.0)}), how="cross")
     visits["year"] += np.where(visits.year > 0, rng.normal(0, 0.06, len(visits)), 0)
     return simulate(
-        GRAFT_MODEL,
-        GRAFT_TRUTH,
-        subjects=table,
-        times=visits,
-        follow_up=rng.uniform(shortest, longest),
-        seed=seed,
+        GRAFT_MODEL, GRAFT_TRUTH, subjects=table, times=visits, follow_up=rng.uniform(shortest, longest), seed=seed
     )
 
 

@@ -244,8 +244,7 @@ class Fit:
         cases, at = read_cases(self, visits, subjects, landmark, check_units), read_times("times", times)
         numbers = range(len(names)) if marker is None else [names.index(marker)]
         return pd.concat(
-            [forecast_marker(self, cases, k, at, Effort.of(self, draws, seed)) for k in numbers],
-            ignore_index=True,
+            [forecast_marker(self, cases, k, at, Effort.of(self, draws, seed)) for k in numbers], ignore_index=True
         )
 
     @lists_arguments

@@ -56,11 +56,7 @@ def save(fit: Fit, path: PathLike, patient_data: bool) -> None:
 def as_netcdf(fit: Fit, patient_data: bool) -> bytes:
     tree = draws_tree(fit)
     record = {name: getattr(fit, name) for name in _PLAIN}
-    record |= {
-        "model": fit.model.to_dict(),
-        "state": fit.frozen.state,
-        "diagnostics": asdict(fit.diagnostics),
-    }
+    record |= {"model": fit.model.to_dict(), "state": fit.frozen.state, "diagnostics": asdict(fit.diagnostics)}
     record["changes"] = None if fit.changes is None else fit.changes.to_dict("tight")
     record["variables"] = {_variable(name): name for name in fit.draws.parameters}
     tree["model"] = xr.Dataset({"json": _as_bytes("json", record)})
@@ -72,12 +68,7 @@ def as_netcdf(fit: Fit, patient_data: bool) -> bytes:
         tables = (
             {name: _table(table) for name, table in visits.items()} if isinstance(visits, Mapping) else _table(visits)
         )
-        data = {
-            "visits": tables,
-            "subjects": _table(subjects),
-            "ids": ids.tolist(),
-            "thinning": fit.draws.thinning,
-        }
+        data = {"visits": tables, "subjects": _table(subjects), "ids": ids.tolist(), "thinning": fit.draws.thinning}
         effects = (("chain", "kept_draw", "subject", "effect"), fit.draws.effects)
         tree["patients"] = xr.Dataset({"json": _as_bytes("json", data), "effects": effects})
     tree.attrs = {"jmstan_format": FORMAT, "sha256": _checksum(tree)}
@@ -113,7 +104,7 @@ def _read(path: Path) -> xr.DataTree:
 def _fit(tree: xr.DataTree) -> Fit:
     record = json.loads(_group(tree, "model")["json"].values.tobytes())
     frozen, settings = FrozenModel(JointModel(**record["model"]), record["state"]), record["settings"]
-    group = tree["prior" if settings["prior_only"] else "posterior"]
+    group = _group(tree, "prior" if settings["prior_only"] else "posterior")
     parameters = {name: group[variable].values for variable, name in record["variables"].items() if variable in group}
     statistics = (
         {str(name): x.values for name, x in tree["sample_stats"].data_vars.items()} if "sample_stats" in tree else {}

@@ -99,6 +99,5 @@ if __name__ == "__main__":
         ranks, statuses = ranks_of(name, int(sys.argv[1]) if sys.argv[1:] else 200)
         plot(name, ranks)
         p_values = ranks.apply(lambda x: stats.chisquare(np.histogram(x, BINS, (0, RANKS + 1))[0]).pvalue)
-        print(
-            f"{name}: {statuses.to_dict()}; of {len(p_values)} p-values the smallest is {p_values.min():.3f} ({p_values.idxmin()})"
-        )
+        print(f"{name}: {statuses.to_dict()}")
+        print(f"  of {len(p_values)} p-values the smallest is {p_values.min():.3f} ({p_values.idxmin()})")

@@ -149,7 +149,7 @@ def test_levels_unused_unseen_and_without_events():
 def test_a_misspelt_label_in_a_comparison_is_not_silently_false():
     visits, subjects = small_pbc()
     fit = pbc_model('I(sex == "m") + value(bili)').fit(visits, subjects, **QUICK)
-    with pytest.raises(jm.InputError, match="'male'.*has not seen"):
+    with pytest.raises(jm.InputError, match=r"'male'.*has not seen"):
         fit.predict(visits, subjects.replace({"sex": {"m": "male"}}), landmark=1, horizon=1)
 
 
@@ -161,7 +161,7 @@ def test_a_changing_covariate_is_carried_forward_and_never_back():
     held = cohort.marker_covariates.at(np.full(len(times), cohort.ids.get_loc(2)), times, ["dose"])
     np.testing.assert_array_equal(held.columns["dose"], np.r_[own.dose, own.dose[:-1]])
     late = visits.drop(own.index[0])
-    with pytest.raises(jm.InputError, match="no value yet.*subject 2"):
+    with pytest.raises(jm.InputError, match=r"no value yet.*subject 2"):
         stan_data(model, late, subjects)
     assert stan_data(model, late, subjects.assign(dose=0.0))["n"] == 60
 
@@ -188,5 +188,5 @@ def test_a_table_for_each_marker_is_one_table_with_gaps():
 
 
 def test_a_discrete_marker_must_hold_counts():
-    with pytest.raises(jm.InputError, match="0 or 1, but edema is 0.5"):
+    with pytest.raises(jm.InputError, match=r"0 or 1, but edema is 0.5"):
         pbc_model(markers=[LINE, jm.Marker("edema ~ year + (1 | id)", family="bernoulli")]).check(*small_pbc())

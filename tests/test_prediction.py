@@ -56,7 +56,7 @@ def test_risk_matches_the_grid_within_its_monte_carlo_error(fixed_fit, name):
 
 def test_the_two_modes_history_has_two_modes(robust_fit):
     p = brute_force.draw_of(with_parameters(robust_fit, {"effects.df": 3.0, "bili.sigma": 0.1}))
-    level, slope, weight = on_the_grid(p, "two modes")
+    _level, slope, weight = on_the_grid(p, "two modes")
     density = weight / brute_force.grid(p, (0.5, 0.2), np.array((1, 0.2)))[2]
     peaks = (density == ndimage.maximum_filter(density, 5)) & (density > 0.01 * density.max())
     assert peaks.sum() == 2

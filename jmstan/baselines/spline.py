@@ -75,10 +75,7 @@ class Spline(Baseline):
             events = (outcomes.events.stratum == number).sum()
             rows = [dict(zip(stratum, row.tolist(), strict=True)) for row in (mean, trend, *wiggles)]
             first = level(stratum[0], outcomes, rows[0] | dict(centre))
-            result += [
-                replace(first, role="spline"),
-                Parameter(stratum[1], "spline", first.start, centring=rows[1]),
-            ]
+            result += [replace(first, role="spline"), Parameter(stratum[1], "spline", first.start, centring=rows[1])]
             result += [
                 Parameter(name, "spline", first.start, centring=row, shrunk_by=smoothing, information=events * size)
                 for name, row, size in zip(stratum[2:], rows[2:], sizes, strict=True)

@@ -25,10 +25,7 @@ def draw_chunks(fit: Fit, rows: int) -> Iterator[tuple[Parameters, Array]]:
     parameters, effects = fit.draws.with_effects()
     step = max(1, CELLS // max(rows, effects[..., 0].size))
     for first in range(0, effects.shape[3], step):
-        yield (
-            select_draws(parameters, slice(first, first + step)),
-            effects[..., first : first + step].astype(float),
-        )
+        yield (select_draws(parameters, slice(first, first + step)), effects[..., first : first + step].astype(float))
 
 
 def posterior_mean(fit: Fit, rows: int, quantity: Callable[[Parameters, Array], Array]) -> Array:

@@ -43,11 +43,7 @@ def _visit_tables(
 
 
 def read_frames(
-    model: JointModel,
-    visits: Visits,
-    subjects: Source | None,
-    outcome: Iterable[Node],
-    counts: Counter[str],
+    model: JointModel, visits: Visits, subjects: Source | None, outcome: Iterable[Node], counts: Counter[str]
 ) -> Frames:
     """Read the columns that the model needs, and of the outcome only the given expressions."""
     opened, given_subjects = open_tables(model, visits, subjects)

@@ -30,15 +30,9 @@ def executable(source: str) -> Path:
         home, environment = _find_cmdstan(folder)
         identity = (source, _MAKE_FLAGS, str(home), (home / "makefile").read_text(encoding="utf-8"))
         program = folder / "programs" / hashlib.sha256(repr(identity).encode()).hexdigest()[:20] / "joint"
-        finished, binary = (
-            program.with_suffix(".done"),
-            program.with_suffix(".exe" if os.name == "nt" else ""),
-        )
+        finished, binary = (program.with_suffix(".done"), program.with_suffix(".exe" if os.name == "nt" else ""))
         if not finished.exists():
-            print(
-                f"jmstan: compiling the Stan program into {program.parent} (once, a few minutes)",
-                file=sys.stderr,
-            )
+            print(f"jmstan: compiling the Stan program into {program.parent} (once, a few minutes)", file=sys.stderr)
             program.parent.mkdir(parents=True, exist_ok=True)
             program.with_suffix(".stan").write_text(source, encoding="utf-8")
             command = ["make", *_MAKE_FLAGS, binary.as_posix()]

@@ -45,13 +45,7 @@ class _Target:
         # cmdstanpy's log_prob takes one point for each process; CmdStan itself takes many.
         given, output = self.folder / "points.json", self.folder / "gradients.csv"
         cmdstanpy.write_stan_json(str(given), {"params_r": points})
-        command = [
-            self.model.exe_file,
-            "log_prob",
-            f"unconstrained_params={given}",
-            "data",
-            f"file={self.data}",
-        ]
+        command = [self.model.exe_file, "log_prob", f"unconstrained_params={given}", "data", f"file={self.data}"]
         if subprocess.run([*command, "output", f"file={output}", f"sig_figs={DIGITS}"], capture_output=True).returncode:
             if len(points) == 1:
                 return np.array([-np.inf]), np.zeros(points.shape)

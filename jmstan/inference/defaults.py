@@ -92,11 +92,7 @@ def _association_spread(
 def _linear_part(part: LinearPart, visits: MarkerVisits, level: float, unit: float) -> tuple[list[Parameter], Array]:
     signal = part.signal(visits.frame)
     check_rank(signal.fixed, part.fixed.names, f"the formula of {part.label}")
-    check_rank(
-        signal.random,
-        [name for design in part.random for name in design.names],
-        f"the effects of {part.label}",
-    )
+    check_rank(signal.random, [name for design in part.random for name in design.names], f"the effects of {part.label}")
     # The priors centre on a flat trajectory at the typical level.
     flat = np.eye(1, signal.fixed.shape[1])[0] * level
     if () not in part.fixed.terms and part.coefficients:

@@ -74,10 +74,7 @@ def check_draws(
     density = mixing_table({"lp": statistics["lp"]}).r_hat.fillna(np.inf).item()
     checks = [
         (r_hat.max() <= R_HAT, f"R-hat of {r_hat.idxmax()} is {r_hat.max():.3f} (limit {R_HAT})"),
-        (
-            density <= LOG_DENSITY_R_HAT,
-            f"R-hat of the log density is {density:.3f} (limit {LOG_DENSITY_R_HAT})",
-        ),
+        (density <= LOG_DENSITY_R_HAT, f"R-hat of the log density is {density:.3f} (limit {LOG_DENSITY_R_HAT})"),
         (bulk.min() >= ESS, f"bulk ESS of {bulk.idxmin()} is {bulk.min():.0f} (needs {ESS})"),
         (tail.min() >= ESS, f"tail ESS of {tail.idxmin()} is {tail.min():.0f} (needs {ESS})"),
         (not divergences, f"{divergences} transitions diverged"),
@@ -89,12 +86,5 @@ def check_draws(
     ]
     problems = tuple(message for passed, message in checks if not passed)
     return Diagnostics(
-        float(r_hat.max()),
-        float(bulk.min()),
-        float(tail.min()),
-        divergences,
-        e_bfmi,
-        quadrature_error,
-        nodes,
-        problems,
+        float(r_hat.max()), float(bulk.min()), float(tail.min()), divergences, e_bfmi, quadrature_error, nodes, problems
     )

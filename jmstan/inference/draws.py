@@ -46,10 +46,7 @@ class Draws:
         while chains * effects.shape[1] > most:
             effects, thinning = effects[:, ::2].copy(), thinning * 2
         return Draws(
-            _join(self.parameters, block.parameters),
-            _join(self.statistics, block.statistics),
-            effects,
-            thinning,
+            _join(self.parameters, block.parameters), _join(self.statistics, block.statistics), effects, thinning
         )
 
 

@@ -69,12 +69,7 @@ def hazard_data(frozen: FrozenModel, cohort: Cohort, table: ParameterTable, node
 
 
 def _cause(
-    frozen: FrozenModel,
-    hazard: Hazard,
-    cohort: Cohort,
-    table: ParameterTable,
-    count: int,
-    parameters: Parameters,
+    frozen: FrozenModel, hazard: Hazard, cohort: Cohort, table: ParameterTable, count: int, parameters: Parameters
 ) -> Data:
     outcomes = hazard.outcomes(cohort)
     events, nodes = outcomes.events, hazard.nodes(cohort, outcomes.periods, count, parameters)
@@ -132,12 +127,7 @@ def _curves(frozen: FrozenModel, predictor: Predictor, table: ParameterTable) ->
         which = known.index((signal.coefficients, signal.effects, signal.curve)) + 1
         links += [[table.position(term.coefficient), which]] * signal.times.shape[1]
     eta_at, which_curve = np.reshape(links, (-1, 2)).T
-    terms = {
-        "curve_times": times,
-        "curve_weights": weights,
-        "curve_eta_at": eta_at,
-        "curve_which": which_curve,
-    }
+    terms = {"curve_times": times, "curve_weights": weights, "curve_eta_at": eta_at, "curve_which": which_curve}
     return terms if links else {}
 
 

@@ -59,12 +59,7 @@ class FitOptions:
         check_names("engine", [self.engine], ENGINES)
         counts = {"seed": (0, 2**63 - 1), "nodes": (1, MOST_NODES), "cores": (1, 4096)}
         counts = {name: bounds for name, bounds in counts.items() if getattr(self, name) is not None}
-        for name, bounds in {
-            **counts,
-            "chains": (1, 64),
-            "draws": (10, 1_000_000),
-            "warmup": (30, 100_000),
-        }.items():
+        for name, bounds in {**counts, "chains": (1, 64), "draws": (10, 1_000_000), "warmup": (30, 100_000)}.items():
             check_count(name, getattr(self, name), *bounds)
             object.__setattr__(self, name, int(getattr(self, name)))
         if not isinstance(self.target_accept, Real) or not 0.5 <= self.target_accept < 1:

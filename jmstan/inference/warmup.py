@@ -71,20 +71,14 @@ class Sampler:
         positions[:, : len(table.free)] *= DISPERSION
         step_size = _ideal_step(whitening.dimension)
         tuning = Tuning(
-            whitening,
-            positions,
-            step_size,
-            _depth(3, step_size),
-            nodes,
-            {**posterior.rough_parameters, **known},
+            whitening, positions, step_size, _depth(3, step_size), nodes, {**posterior.rough_parameters, **known}
         )
         with self.bound(tuning) as target:
             held = np.array([row.role in ("df", "smoothing") for row in table.free])
             starts = [whitening.location]
             with suppress(np.linalg.LinAlgError):  # new effects can make the old correlations impossible
                 starts += [table.unconstrain({**posterior.pilot.parameters, **known})] if known else []
-            tuning = replace(tuning, whitening=at_the_mode(target, whitening, np.array(starts), held))
-        return tuning
+            return replace(tuning, whitening=at_the_mode(target, whitening, np.array(starts), held))
 
     def tune(self, tuning: Tuning, target_accept: float, careful: bool = False, check_nodes: bool = False) -> Tuning:
         """A third of the warm-up each for two rounds of whitening and for the step size.
@@ -107,10 +101,7 @@ class Sampler:
                 swells = number > 0 and not careful and not posterior.all_gaussian
                 refined = refine(target, tuning.whitening, run.position, swells)
             tuning = replace(
-                tuning,
-                whitening=refined.whitening,
-                positions=refined.positions,
-                guide=average_draws(parameters),
+                tuning, whitening=refined.whitening, positions=refined.positions, guide=average_draws(parameters)
             )
             del run
             if number > 0 and refined.moved < SETTLED:

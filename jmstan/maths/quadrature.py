@@ -95,10 +95,7 @@ def gauss_nodes(intervals: Intervals, stratum: Array, count: int, shape: Array |
         time, weight = start + (stop - start) * fraction, (stop - start) * weight
     else:
         from_zero, power = unit_rule(count, 2.0), 3 / shape[:, None]
-        fraction, weight = (
-            np.where(start == 0, from_zero[0], fraction),
-            np.where(start == 0, from_zero[1], weight),
-        )
+        fraction, weight = (np.where(start == 0, from_zero[0], fraction), np.where(start == 0, from_zero[1], weight))
         low = (start / stop) ** (1 / power)
         y = low + (1 - low) * fraction
         time = stop * y**power

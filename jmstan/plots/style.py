@@ -36,8 +36,13 @@ def styled(plot: Function) -> Function:
 
     @functools.wraps(plot)
     def draw(*args: Any, **kwargs: Any) -> Any:
-        with mpl.rc_context(SETTINGS):
+        # Not rc_context: it would also undo what a notebook's backend sets when the first figure loads it.
+        previous = {key: mpl.rcParams[key] for key in SETTINGS}
+        mpl.rcParams.update(SETTINGS)
+        try:
             return checked(*args, **kwargs)
+        finally:
+            mpl.rcParams.update(previous)
 
     return cast(Function, draw)
 

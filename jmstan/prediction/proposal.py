@@ -99,10 +99,7 @@ def propose(likelihood: Likelihood, parameters: Parameters) -> Proposal:
     chosen = everyone[:, None], np.column_stack([best, *picks, best])
     means, factors = modes[chosen], roots[chosen]
     factors[picks[1] == best, 2] /= 2
-    means[:, 3], factors[:, 3] = (
-        0,
-        np.linalg.cholesky(np.linalg.inv(likelihood.law.covariance(parameters)[0])),
-    )
+    means[:, 3], factors[:, 3] = (0, np.linalg.cholesky(np.linalg.inv(likelihood.law.covariance(parameters)[0])))
 
     coefficients = tuple(name for marker in likelihood.markers for name in marker.signal.coefficients)
     cross = np.zeros((size, width, len(coefficients)))

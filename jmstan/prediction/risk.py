@@ -39,13 +39,7 @@ class Windows:
 
     @classmethod
     def after(
-        cls,
-        frozen: FrozenModel,
-        cohort: Cohort,
-        landmark: Array,
-        horizons: Array,
-        nodes: int,
-        guide: Parameters,
+        cls, frozen: FrozenModel, cohort: Cohort, landmark: Array, horizons: Array, nodes: int, guide: Parameters
     ) -> Windows:
         # Competing causes share each slot's failures in proportion to their hazards, which needs short slots.
         steps = 2 * nodes if len(frozen.hazards) > 1 else 1

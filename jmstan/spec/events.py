@@ -40,10 +40,7 @@ class Cause:
 
     @property
     def covariates(self) -> tuple[Node, ...]:
-        return (
-            *(factor for factor in factors_of(self.terms) if factor not in self.associations),
-            *self.strata,
-        )
+        return (*(factor for factor in factors_of(self.terms) if factor not in self.associations), *self.strata)
 
     @property
     def outcome(self) -> tuple[Node, ...]:
