@@ -171,6 +171,8 @@ def _typed(table: pd.DataFrame, path: PathLike, id_column: str | None, wanted: S
     table = table.copy()
     for place, (codes, texts) in cells.items():
         name = table.columns[place]
+        if name == id_column and every(texts, r"\d+\.0"):  # whole numbers that passed through floats
+            texts = texts.astype(object).map(lambda text: text[:-2], na_action="ignore")
         if every(texts, r"0|-?[1-9]\d{0,14}"):
             texts = texts.astype(
                 float if texts.isna().any() and name != id_column else "Int64" if texts.isna().any() else int

@@ -35,6 +35,7 @@ TEXTS = {
     "a title": lambda t: 'Extract, by "centre", 2026\n\n' + t.to_csv(index=False, sep=";"),
     "spaces": lambda t: t.to_csv(index=False).replace(",", " , "),
     "upper case names": lambda t: t.rename(columns=str.upper).to_csv(index=False),
+    "ids as floats": lambda t: t.astype({"id": float}).to_csv(index=False),
     "R's write.csv": lambda t: t.to_csv(na_rep="NA", quoting=2),
 }
 WRITERS = {

@@ -111,6 +111,15 @@ def test_faults_are_named(spoil, message):
         pbc_model("sex + value(bili)").fit(*spoil(*small_pbc()))
 
 
+def test_a_mistyped_event_is_refused_or_shown():
+    visits, subjects = small_pbc()
+    model = jm.JointModel(LINE, 'Surv(years, status %in% c("death", "transplant")) ~ age', "year")
+    for spoiled in (cell(subjects, 0, "status", "Death."), subjects.replace("transplant", "Transplant")):
+        with pytest.raises(jm.InputError, match="one spelling"):
+            model.check(visits, spoiled)
+    assert model.check(visits, cell(subjects, 0, "status", "deth"))["censored with status 'deth'"] == 1
+
+
 def test_collinear_associations_are_named():
     with pytest.raises(jm.InputError, match=r"effects\(bili\)\[year\] is collinear with Intercept, slope"):
         pbc_model("slope(bili) + effects(bili)").check(*small_pbc())

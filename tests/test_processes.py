@@ -31,7 +31,7 @@ def start(engine, draws, temporary):
 
 @pytest.mark.parametrize("engine", ["stanli", pytest.param("cmdstan", marks=pytest.mark.cmdstan)])
 def test_ctrl_c_leaves_no_process_and_no_file(engine, tmp_path):
-    process = start(engine, 1_000_000, temporary := tmp_path / "temporary files")
+    process = start(engine, 100_000, temporary := tmp_path / "temporary files")
     assert any("sampling" in line for line in process.stderr)
     children = []
     wait_until(lambda: children.extend(psutil.Process(process.pid).children()) or children or engine == "stanli")

@@ -11,7 +11,7 @@ from pandas.api import types
 
 from jmstan.arrays import Array
 from jmstan.errors import InputError, listing
-from jmstan.formula.frame import Column, as_labels, label, name_subjects
+from jmstan.formula.frame import Column, as_labels, label, name_subjects, spelling
 
 _DATE = re.compile(
     r"\d{1,4}([-/. ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}\b.*|\d{1,2}[a-z]{3}\d{4}|[a-z]{3,9} \d{1,2},? \d{4}", re.I
@@ -69,7 +69,7 @@ def _check_is_text(name: object, texts: pd.Series, is_text: Array, codes: Array,
 
 
 def _check_spelling(name: object, texts: pd.Series, codes: Array, ids: Array) -> None:
-    folded = texts.str.casefold()
+    folded = texts.map(spelling)
     remedy = "If they really are levels, make the column a pandas categorical."
     if (missing := folded.isin(_STANDS_FOR_MISSING).to_numpy()).any():
         raise InputError(
@@ -78,8 +78,8 @@ def _check_spelling(name: object, texts: pd.Series, codes: Array, ids: Array) ->
         )
     if (clash := texts.groupby(folded).transform("nunique") > 1).any():
         raise InputError(
-            f"{name} holds {listing(map(repr, texts[clash]))}, which differ only in letter case. Use one spelling. "
-            + remedy
+            f"{name} holds {listing(map(repr, texts[clash]))}, which differ only in letter case or punctuation. "
+            f"Use one spelling. {remedy}"
         )
 
 

@@ -12,6 +12,7 @@ from jmstan.cohort.cohort import FollowUp
 from jmstan.errors import InputError, listing
 from jmstan.formula.evaluate import evaluate, evaluate_numbers
 from jmstan.formula.frame import Frame, as_labels
+from jmstan.formula.syntax import names_in
 from jmstan.spec.events import Cause
 
 if TYPE_CHECKING:
@@ -49,6 +50,14 @@ def read_follow_up(model: JointModel, rows: Frame) -> FollowUp:
     if (early := (cause > 0) & ~last_rows(rows.subject)).any():
         raise InputError(f"{rows.who(early).capitalize()}: a row follows the event. An event must end follow-up.")
     return FollowUp(rows.subject, start, stop, cause)
+
+
+def censored_labels(model: JointModel, rows: Frame) -> dict[str, int]:
+    """How many rows with each label of a text status count as censored, so that a mistyped event shows."""
+    censored = ~np.any([_events(cause, rows) for cause in model.causes], axis=0)
+    columns = {name: rows.columns[name] for name in names_in(*(cause.status for cause in model.causes))}
+    counts = {name: x[censored].value_counts() for name, x in columns.items() if isinstance(x, pd.Categorical)}
+    return {f"censored with {name} {label!r}": n for name, table in counts.items() for label, n in table.items()}
 
 
 def _sorted_rows(model: JointModel, rows: Frame) -> tuple[Frame, Array]:

@@ -15,7 +15,7 @@ from jmstan.cohort.cohort import Cohort, FollowUp, MarkerVisits
 from jmstan.cohort.columns import codes_of, is_missing, join_columns
 from jmstan.cohort.covariates import Covariates, Track
 from jmstan.cohort.measurements import read_measurements
-from jmstan.cohort.outcomes import check_new_time_units, check_time_units, read_follow_up, read_periods
+from jmstan.cohort.outcomes import censored_labels, check_new_time_units, check_time_units, read_follow_up, read_periods
 from jmstan.cohort.sources import Source, Visits
 from jmstan.cohort.tables import Frames, read_frames
 from jmstan.errors import InputError, check_names
@@ -44,6 +44,7 @@ def read_cohort(
     outcome = [node for cause in model.causes for node in cause.outcome]
     tables = reader.complete(read_frames(model, visits, subjects, outcome, reader.counts), outcome)
     follow_up = read_follow_up(model, tables.subjects)
+    reader.counts.update(censored_labels(model, tables.subjects))
     cohort = reader.cohort(reader.within_follow_up(tables, follow_up, check_units), follow_up)
     return cohort.take(_order_by_content(cohort))
 

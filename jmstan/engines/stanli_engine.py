@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+import socket
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -31,6 +33,25 @@ def load(source: str) -> Engine:
     return bind
 
 
+@contextmanager
+def _keeping_interrupts() -> Iterator[None]:
+    """stanli takes over Ctrl-C, and forgets one that comes after its last poll. Python's wake-up socket sees it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        previous = signal.set_wakeup_fd(writer.fileno())
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(previous)
+        writer.close()
+        if signal.SIGINT in reader.recv(4096):
+            signal.raise_signal(signal.SIGINT)
+
+
 class _Target:
     def __init__(self, model: stanli.Model) -> None:
         self.model = model
@@ -42,6 +63,7 @@ class _Target:
                 heights[row], gradients[row] = self.model.log_prob_grad(point)
         return np.fmax(heights, -np.inf), gradients
 
+    @_keeping_interrupts()
     def sample(self, start: Array, settings: Nuts) -> Run:
         try:
             fit = self.model.sample(

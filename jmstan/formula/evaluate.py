@@ -17,7 +17,7 @@ import pandas as pd
 from jmstan.arrays import Array
 from jmstan.errors import InputError, check_names, listing, unknown
 from jmstan.formula.bases import BASES
-from jmstan.formula.frame import Column, Frame, as_labels, label
+from jmstan.formula.frame import Column, Frame, as_labels, label, spelling
 from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, walk
 
 # What the bases and factors learned from the training data, by the text of their expression.
@@ -188,9 +188,12 @@ def _check_compared_labels(node: Call, sides: list[Any], frame: Frame, memory: M
         return
     column, key = columns[0], f"labels {node}"
     present = [str(level) for level in column.remove_unused_categories().categories]
+    wanted = [label(part.value) for part in walk(node) if isinstance(part, Constant)]
+    for text in (text for text in wanted if text not in present):
+        if near := [level for level in present if spelling(level) == spelling(text) and level not in memory.get(key, ())]:
+            raise InputError(f"{node} looks for {text!r}, but the data spell it {near[0]!r}. Use one spelling.")
     if learning:
         memory[key] = sorted({*memory.get(key, []), *present})
-    wanted = [label(part.value) for part in walk(node) if isinstance(part, Constant)]
     known = memory.get(key, present) + wanted
     if new := [level for level in present if level not in known]:
         raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -56,7 +57,12 @@ def label(value: object) -> str:
         return str(int(value))
     if isinstance(value, float | np.number):
         return f"{float(value):.15g}"
-    return str(value)
+    return unicodedata.normalize("NFC", str(value))
+
+
+def spelling(text: str) -> str:
+    """Labels with the same spelling are almost surely meant to be one."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".,;:!") or text
 
 
 def as_labels(values: Column) -> pd.Categorical:
