@@ -70,7 +70,7 @@ class Workers:
         self, function: Callable[..., Any], tasks: Iterator[tuple[Any, Task]], count: int
     ) -> Iterator[tuple[Any, Any]]:
         if self.client is None and count <= 1:
-            yield from ((key, _attempt(function, *task)) for key, task in tasks)
+            yield from ((key, attempt(function, *task)) for key, task in tasks)
             return
         while True:
             with self._executor(count) as (executor, window):
@@ -94,7 +94,7 @@ class Workers:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jmstan-"))
                 environment = {**_ONE_THREAD, "TMPDIR": folder}
                 pool = ProcessPoolExecutor(
-                    count, env=environment, initializer=_follow_parent, initargs=(os.getpid(), folder)
+                    count, env=environment, initializer=follow_parent, initargs=(os.getpid(), folder)
                 )
                 stack.callback(pool.shutdown, kill_workers=True)
                 yield pool, lambda: count + 1
@@ -114,7 +114,7 @@ def _drain(
     while True:
         for key, task in itertools.islice(tasks, 0 if lost else max(window() - len(running), 0)):
             try:
-                running[executor.submit(_attempt, function, *task)] = key, task
+                running[executor.submit(attempt, function, *task)] = key, task
             except BrokenExecutor:
                 lost.append((key, task))
         if not running:
@@ -127,14 +127,14 @@ def _drain(
                 yield key, future.exception() or future.result()
 
 
-def _attempt(function: Callable[..., Any], *task: Any) -> Any:
+def attempt(function: Callable[..., Any], *task: Any) -> Any:
     try:
         return function(*task)
     except Exception as error:  # one bad task must not stop the rest
         return error
 
 
-def _follow_parent(parent: int, folder: str) -> None:
+def follow_parent(parent: int, folder: str) -> None:
     """Leave Ctrl-C to the parent, and leave no orphan or file if it is killed."""
     import psutil
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -48,12 +49,19 @@ def _variable(name: str) -> str:
 
 
 def save(fit: Fit, path: PathLike, patient_data: bool) -> None:
-    contents = as_netcdf(fit, patient_data)
+    tree = _whole_tree(fit, patient_data)
     with replacing(path) as temporary:
-        temporary.write_bytes(contents)
+        tree.to_netcdf(temporary, engine="h5netcdf")
 
 
 def as_netcdf(fit: Fit, patient_data: bool) -> bytes:
+    # Beside a Dask client xarray locks by file name, and fails without one.
+    with tempfile.TemporaryDirectory(prefix="jmstan-") as folder:
+        save(fit, path := Path(folder, "fit.nc"), patient_data)
+        return path.read_bytes()
+
+
+def _whole_tree(fit: Fit, patient_data: bool) -> xr.DataTree:
     tree = draws_tree(fit)
     record = {name: getattr(fit, name) for name in _PLAIN}
     record |= {"model": fit.model.to_dict(), "state": fit.frozen.state, "diagnostics": asdict(fit.diagnostics)}
@@ -72,7 +80,7 @@ def as_netcdf(fit: Fit, patient_data: bool) -> bytes:
         effects = (("chain", "kept_draw", "subject", "effect"), fit.draws.effects)
         tree["patients"] = xr.Dataset({"json": _as_bytes("json", data), "effects": effects})
     tree.attrs = {"jmstan_format": FORMAT, "sha256": _checksum(tree)}
-    return bytes(tree.to_netcdf(engine="h5netcdf"))
+    return tree
 
 
 def load(path: PathLike) -> Fit:

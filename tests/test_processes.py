@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from jmstan.resources import STAN_MODELS
+from tests.models import QUICK, pbc_model, small_pbc
 from tests.test_batch import wait_until
 
 FIT = """
@@ -49,3 +51,12 @@ def test_two_runs_at_once_agree_and_write_nothing_into_the_package(tmp_path):
     ]
     assert outputs[0] == outputs[1] != ""
     assert sorted(STAN_MODELS.rglob("*")) == before
+
+
+def test_fits_in_threads_equal_one_in_the_main_thread():
+    def fit(_=None):
+        return pbc_model().fit(*small_pbc(), **QUICK).summary()
+
+    expected = fit()
+    with ThreadPoolExecutor(2) as pool:
+        assert all(summary.equals(expected) for summary in pool.map(fit, range(2)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import signal
 import socket
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -17,14 +16,10 @@ from jmstan.arrays import Array
 from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target
 from jmstan.errors import EngineError
 
-# A Dask worker may run fits in several threads.
-_COMPILER = threading.Lock()
-
 
 @cache
 def load(source: str) -> Engine:
-    with _COMPILER:
-        program = stanli.stan_to_mir(source, fast_math=True)
+    program = stanli.stan_to_mir(source, fast_math=True)
 
     @contextmanager
     def bind(data: Mapping[str, Any]) -> Iterator[Target]:
@@ -36,9 +31,6 @@ def load(source: str) -> Engine:
 @contextmanager
 def _keeping_interrupts() -> Iterator[None]:
     """stanli takes over Ctrl-C, and forgets one that comes after its last poll. Python's wake-up socket sees it."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)

@@ -190,7 +190,9 @@ def _check_compared_labels(node: Call, sides: list[Any], frame: Frame, memory: M
     present = [str(level) for level in column.remove_unused_categories().categories]
     wanted = [label(part.value) for part in walk(node) if isinstance(part, Constant)]
     for text in (text for text in wanted if text not in present):
-        if near := [level for level in present if spelling(level) == spelling(text) and level not in memory.get(key, ())]:
+        if near := [
+            level for level in present if spelling(level) == spelling(text) and level not in memory.get(key, ())
+        ]:
             raise InputError(f"{node} looks for {text!r}, but the data spell it {near[0]!r}. Use one spelling.")
     if learning:
         memory[key] = sorted({*memory.get(key, []), *present})

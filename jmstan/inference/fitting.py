@@ -20,6 +20,7 @@ from jmstan.cohort.description import count_cohort, levels_without_events
 from jmstan.cohort.reading import read_cohort
 from jmstan.cohort.sources import Source, Tables, Visits, digest_tables, needed_columns, open_tables
 from jmstan.engines import make_engine
+from jmstan.engines.main_thread import in_a_main_thread
 from jmstan.errors import ConvergenceError, InputError
 from jmstan.fit import Fit
 from jmstan.inference.checkpoint import Checkpoint
@@ -89,7 +90,8 @@ def fit_cohort(
             draws = Draws({name: x.reshape(options.chains, -1, *x.shape[1:]) for name, x in drawn.items()})
             diagnostics = Diagnostics()
         else:
-            seed, draws, diagnostics = _nuts(posterior, options, seed, known or {}, _checkpoint(model, tables, options))
+            checkpoint = _checkpoint(model, tables, options)
+            seed, draws, diagnostics = in_a_main_thread(_nuts, posterior, options, seed, known or {}, checkpoint)
     engine = "stanli" if options.engine == "stanli" else "cmdstanpy"
     fit = Fit(
         frozen=posterior.frozen,
@@ -121,7 +123,8 @@ def _nuts(
             checkpoint.write(seed, rng, progress, is_last=len(progress.draws) >= options.draws * progress.factor)
 
     engine = make_engine(options.engine, stan_source(posterior.frozen))
-    with progress_bar(options.progress, total=options.warmup + options.draws, unit="draw") as bar:
+    steps = options.warmup + options.draws
+    with threadpool_limits(1), progress_bar(options.progress, total=steps, unit="draw") as bar:
         sampler = Sampler(posterior, engine, options, rng, bar)
         if progress is None:
             progress = warm_up(sampler, {name: value for name, value in known.items() if name in posterior.reported})

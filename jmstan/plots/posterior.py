@@ -49,7 +49,7 @@ def densities(fits: Fits, parameters: Sequence[str] | str | None = None, *, axes
         ax.set_title(name, fontsize="small")
         ax.spines["left"].set_visible(False)
         ax.locator_params(axis="x", nbins=4)
-    legend(panels[0])
+    legend(panels[-1], loc="upper left", bbox_to_anchor=(1, 1))
     return panels
 
 

@@ -7,7 +7,7 @@ search starts from several readings of the history.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -21,6 +21,7 @@ from jmstan.maths.stand_in import Averaged
 # Of every eight particles: the main mode, a second mode, a third or a wider first, and the prior.
 SHARES = np.array([4, 2, 1, 1]) / 8
 DF = 4
+PILOT = 2048
 # Which visits each start believes, by their number from the start and from the end of a history.
 READINGS: tuple[Callable[[Array, Array], Array], ...] = (
     lambda first, last: first >= 0,
@@ -109,6 +110,23 @@ def propose(likelihood: Likelihood, parameters: Parameters) -> Proposal:
             cross[:, marker.signal.effects, columns] = Averaged(marker, 1).stand_in(parameters, means[:, 0]).ZX
     response = -np.linalg.solve(precisions[everyone, best], np.nan_to_num(cross, posinf=0, neginf=0))
     return Proposal(means, factors, response, coefficients, stack(parameters, coefficients))
+
+
+def refine(proposal: Proposal, likelihood: Likelihood, parameters: Parameters, seed: int) -> Proposal:
+    """Move the components that found no mode of their own to the mass that a pilot sample shows, such as a ridge."""
+    effects, log_density = proposal.sample(parameters, PILOT, seed)
+    log_weights = np.fmax(likelihood.log_joint(parameters, effects) - log_density, -1e300)[..., 0]
+    effects, means, roots = effects[..., 0], proposal.means.copy(), proposal.roots.copy()
+    floor = np.linalg.inv(roots[:, 0] @ roots[:, 0].mT) / 2
+    # Squared weights point at what the proposal covers worst.
+    for component, power in ((1, 2), (2, 1)):
+        weights = special.softmax(power * log_weights, axis=1)[:, None]
+        mean = (weights * effects).sum(axis=2)
+        apart = effects - mean[:, :, None]
+        spare = (means[:, component] == means[:, 0]).all(axis=1)
+        means[spare, component] = mean[spare]
+        roots[spare, component] = np.linalg.cholesky(np.linalg.inv(((weights * apart) @ apart.mT + floor)[spare]))
+    return replace(proposal, means=means, roots=roots)
 
 
 def _starts(likelihood: Likelihood, parameters: Parameters, heavy: bool) -> list[Array]:

@@ -15,7 +15,7 @@ import numpy as np
 from jmstan.arrays import Array, Parameters, average_draws, count_draws, select_draws
 from jmstan.maths.likelihood import Likelihood
 from jmstan.prediction.balance import Balance, standardise
-from jmstan.prediction.proposal import Proposal, propose
+from jmstan.prediction.proposal import Proposal, propose, refine
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
@@ -135,8 +135,10 @@ class Resampler:
         for multiple, particles in EFFORTS:
             parameters, retry = select_draws(self.parameters, slice(multiple * self.draws)), []
             for chunk in chunks(chosen, rows[chosen] * particles * multiple * self.draws):
-                problem = proposal.of(chunk), likelihood.of(chunk), question.of(chunk)
-                result = self._weigh(chunk.copy(), parameters, particles, *problem)
+                guess, target = proposal.of(chunk), likelihood.of(chunk)
+                if particles > EFFORTS[0][1]:
+                    guess = refine(guess, target, average_draws(self.parameters), self.seed + 1)
+                result = self._weigh(chunk.copy(), parameters, particles, guess, target, question.of(chunk))
                 again = result.poor | (result.mcse.max(axis=1, initial=0) > self.largest_error)
                 again &= particles < EFFORTS[-1][1]
                 retry.append(chunk[again])
