@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
@@ -9,7 +10,9 @@ from benchmarks import fits, measure, uses
 
 PARTS = {
     "prototype": uses.prototype_and_prediction,
-    "jmbayes2": fits.against_jmbayes2,
+    "jmbayes2": partial(fits.against_jmbayes2, "pbc nn value", "pbc nn slope", "renal nn value"),
+    "jmbayes2-graft": partial(fits.against_jmbayes2, "graft nn slope"),
+    "jmbayes2-several": partial(fits.against_jmbayes2, "pbc nn markers", "pbc nn competing"),
     "baselines": fits.baselines,
     "curves": fits.curves,
     "prediction": uses.prediction,

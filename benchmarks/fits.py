@@ -12,15 +12,8 @@ def against_prototype():
     return rows
 
 
-def against_jmbayes2():
-    for case in (
-        "pbc nn value",
-        "pbc nn slope",
-        "renal nn value",
-        "pbc nn markers",
-        "pbc nn competing",
-        "graft nn slope",
-    ):
+def against_jmbayes2(*cases):
+    for case in cases:
         is_plain = case.split()[2] in ("value", "slope")
         runs = {
             baseline: in_r("jmbayes2.R", case, baseline, shared("data"))
@@ -66,7 +59,7 @@ def curves():
 
 
 def larger_models():
-    for case in ("pbc nn slope spline", "pbc tt slope spline", "graft nn value spline", "renal nn markers"):
+    for case in ("renal nn markers", "pbc nn slope spline", "pbc tt slope spline"):
         show("Spline trajectories and several markers", {case: alone(fit, case)})
 
 

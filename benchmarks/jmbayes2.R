@@ -24,7 +24,7 @@ seconds <- system.time({
   markers <- lme(y ~ year, visits, ~ year | id, control = control)
   if ("markers" %in% case) {
     markers <- list(markers, lme(albumin ~ year, visits, ~ year | id, control = control),
-                    mixed_model(hepato ~ year, ~ 1 | id, visits, binomial()))
+                    mixed_model(hepato ~ year, random = ~ 1 | id, data = visits, family = binomial()))
     forms <- NULL
   }
   if ("competing" %in% case) {
