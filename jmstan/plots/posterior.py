@@ -49,7 +49,8 @@ def densities(fits: Fits, parameters: Sequence[str] | str | None = None, *, axes
         ax.set_title(name, fontsize="small")
         ax.spines["left"].set_visible(False)
         ax.locator_params(axis="x", nbins=4)
-    legend(panels[-1], loc="upper left", bbox_to_anchor=(1, 1))
+    lines = {line.get_label(): line for ax in panels for line in ax.lines}
+    legend(panels[-1], handles=[lines[label] for label in models if label in lines], loc=(1.02, 0))
     return panels
 
 
