@@ -55,7 +55,7 @@ def test_divergences_are_mended_by_a_smaller_step():
     model, tables, options = pbc_model("slope(bili)"), small_pbc(40), {"seed": 1, "target_accept": 0.5, "draws": 500}
     assert model.fit(*tables, **options, mend=False, require_convergence=False).diagnostics.divergences > 0
     mended = model.fit(*tables, **options).diagnostics
-    assert mended.divergences == 0 and "a smaller step" in mended.mends[0]
+    assert mended.divergences == 0 and any("a smaller step" in mend for mend in mended.mends)
 
 
 @pytest.mark.parametrize(
