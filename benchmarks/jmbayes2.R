@@ -42,6 +42,7 @@ seconds <- system.time({
 if (case[1] == "predict") {
   some <- head(subjects[subjects$years > 3, ], 200)
   new <- merge(visits[visits$year <= 3, ], transform(some, years = 3, failure = 0))
+  new <- new[order(new$id, new$year), ]
   seconds <- system.time(predict(fit, new, process = "event", times = 8, cores = 1))
   cat(nrow(some), sum(seconds[-3], na.rm = TRUE), "\n")
 } else {
