@@ -124,6 +124,7 @@ def _nuts(
 
     engine = make_engine(options.engine, stan_source(posterior.frozen))
     steps = options.warmup + options.draws
+    # The limit is set again, as this may run in a process of its own.
     with threadpool_limits(1), progress_bar(options.progress, total=steps, unit="draw") as bar:
         sampler = Sampler(posterior, engine, options, rng, bar)
         if progress is None:
