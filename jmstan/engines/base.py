@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+import orjson
 
 from jmstan.arrays import Array
 
@@ -65,3 +66,8 @@ class Target(Protocol):
 
 
 Engine = Callable[[Mapping[str, Any]], AbstractContextManager[Target]]
+
+
+def as_json(data: Mapping[str, Any]) -> str:
+    """Finite numbers only. The standard library takes several times the time and memory."""
+    return orjson.dumps(data, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY).decode()

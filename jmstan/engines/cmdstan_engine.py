@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from jmstan.arrays import Array
-from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target
+from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target, as_json
 from jmstan.engines.cmdstan_build import executable
 from jmstan.errors import EngineError
 
@@ -31,7 +31,7 @@ def load(source: str) -> Engine:
     def bind(data: Mapping[str, Any]) -> Iterator[Target]:
         # The files hold patient data: the folder is private, and goes however the block ends.
         with tempfile.TemporaryDirectory(prefix="jmstan-") as folder, cmdstanpy.disable_logging():
-            cmdstanpy.write_stan_json(str(Path(folder) / "data.json"), data)
+            Path(folder, "data.json").write_text(as_json(data), encoding="utf-8")
             yield _Target(model, Path(folder))
 
     return bind

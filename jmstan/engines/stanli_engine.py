@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import signal
 import socket
 from collections.abc import Iterator, Mapping
@@ -13,19 +14,31 @@ import numpy as np
 import stanli
 
 from jmstan.arrays import Array
-from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target
+from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target, as_json
 from jmstan.errors import EngineError
+from jmstan.storage import cache_folder, replacing
 
 
 @cache
 def load(source: str) -> Engine:
-    program = stanli.stan_to_mir(source, fast_math=True)
+    program = _translated(source)
 
     @contextmanager
     def bind(data: Mapping[str, Any]) -> Iterator[Target]:
-        yield _Target(stanli.Model(mir=program, data=data, fast_math=True))
+        yield _Target(stanli.Model(mir=program, data=as_json(data)))
 
     return bind
+
+
+def _translated(source: str) -> str:
+    """stanli's form of the program. Making it takes a sixth of a small fit, so it is kept if the cache allows."""
+    name = f"stanli-{hashlib.sha256(f'{stanli.__version__} {source}'.encode()).hexdigest()[:20]}.mir"
+    with suppress(OSError):
+        return (cache_folder() / name).read_text(encoding="utf-8")
+    program = stanli.stan_to_mir(source)
+    with suppress(OSError), replacing(cache_folder() / name) as temporary:
+        temporary.write_text(program, encoding="utf-8")
+    return program
 
 
 @contextmanager

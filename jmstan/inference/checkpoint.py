@@ -14,7 +14,7 @@ import numpy as np
 from jmstan.errors import InputError
 from jmstan.inference.draws import Draws
 from jmstan.inference.sampling import Progress
-from jmstan.inference.warmup import Tuning
+from jmstan.inference.tuning import Tuning
 from jmstan.inference.whitening import Whitening
 from jmstan.storage import replacing
 

@@ -27,6 +27,11 @@ class Draws:
         return next((values.shape[1] for values in self.parameters.values()), 0)
 
     @property
+    def size(self) -> int:
+        """Of all chains together."""
+        return len(self) * len(next(iter(self.parameters.values()), ()))
+
+    @property
     def flat(self) -> dict[str, Array]:
         return {name: values.reshape(-1, *values.shape[2:]) for name, values in self.parameters.items()}
 

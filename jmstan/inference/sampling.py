@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from jmstan.arrays import Parameters
 from jmstan.errors import EngineError
@@ -13,12 +14,15 @@ from jmstan.inference.diagnostics import E_BFMI, QUADRATURE, Diagnostics, check_
 from jmstan.inference.draws import Draws
 from jmstan.inference.integration import Integrals, enough_nodes
 from jmstan.inference.options import MOST_NODES
-from jmstan.inference.warmup import FULL_DEPTH, Sampler, Tuning
+from jmstan.inference.tuning import FULL_DEPTH, Tuning
+from jmstan.inference.warmup import Sampler
 
 # The budget: acceptance rates to fall back on, and how many times the asked draws.
 CAREFUL_ACCEPTS = (0.95, 0.99)
 MOST_DRAWS_FACTOR = 8
-SLOW_MIXING = 0.1
+SHORTER = "a smaller step"
+# Effective draws for each draw.
+GOOD_MIXING, SLOW_MIXING = 0.2, 0.1
 BLOCK_CELLS = 15_000_000
 BLOCK_DRAWS = 250
 
@@ -59,10 +63,15 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
     """`record` is called after every block."""
     while True:
         integrals = Integrals(sampler.posterior, progress.tuning.nodes, progress.tuning.guide)
-        progress = _extend(sampler, progress, integrals, record)
+        wanted = sampler.options.draws * progress.factor
+        sampler.bar.total = sampler.bar.n + wanted - len(progress.draws)
+        sampler.bar.set_description("mending" if progress.mends else "sampling")
+        if len(progress.draws) <= BLOCK_DRAWS < wanted:
+            progress = _lengthen_if_slow(sampler, _extend(sampler, progress, BLOCK_DRAWS, integrals, record))
+        progress = _extend(sampler, progress, wanted, integrals, record)
         draws = progress.draws
-        mixing = mixing_table({name: draws.parameters[name] for name in sampler.posterior.reported})
-        found = check_draws(mixing, draws.statistics, integrals.error(*draws.with_effects()), integrals.nodes)
+        error = integrals.error(*draws.with_effects())
+        found = check_draws(_mixing(sampler, draws), draws.statistics, error, integrals.nodes)
         try:
             mended = _mend(sampler, progress, found) if found.problems and sampler.options.mend else None
         except EngineError:
@@ -72,11 +81,10 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
         progress = mended
 
 
-def _extend(sampler: Sampler, progress: Progress, integrals: Integrals, record: Callable[[Progress], None]) -> Progress:
-    wanted = sampler.options.draws * progress.factor
+def _extend(
+    sampler: Sampler, progress: Progress, wanted: int, integrals: Integrals, record: Callable[[Progress], None]
+) -> Progress:
     block = int(np.clip(BLOCK_CELLS // progress.tuning.positions.size, 5, BLOCK_DRAWS))
-    sampler.bar.total = sampler.bar.n + wanted - len(progress.draws)
-    sampler.bar.set_description("mending" if progress.mends else "sampling")
     with sampler.bound(progress.tuning) as target:
         while len(progress.draws) < wanted and not _will_restart(sampler, progress):
             run, tuning = sampler.run(target, progress.tuning, min(block, wanted - len(progress.draws)))
@@ -89,6 +97,19 @@ def _extend(sampler: Sampler, progress: Progress, integrals: Integrals, record: 
             del run, effects, new
             record(progress)
     return progress
+
+
+def _lengthen_if_slow(sampler: Sampler, progress: Progress) -> Progress:
+    """Warm-up errs towards short trajectories, as only real draws show how fast the slowest parameter mixes."""
+    tuning, draws = progress.tuning, progress.draws
+    if tuning.max_depth == FULL_DEPTH or _will_restart(sampler, progress):
+        return progress
+    is_slow = _mixing(sampler, draws).ess_bulk.min() < GOOD_MIXING * draws.size
+    return replace(progress, tuning=tuning.lengthened()) if is_slow else progress
+
+
+def _mixing(sampler: Sampler, draws: Draws) -> pd.DataFrame:
+    return mixing_table({name: draws.parameters[name] for name in sampler.posterior.reported})
 
 
 def _will_restart(sampler: Sampler, progress: Progress) -> bool:
@@ -106,12 +127,15 @@ def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress 
     if found.quadrature_error > QUADRATURE and tuning.nodes < MOST_NODES:
         nodes = enough_nodes(sampler.posterior, tuning.guide, *draws.with_effects(), least=tuning.nodes + 1)
         return restart(f"{nodes} nodes", replace(tuning, nodes=nodes), progress.target_accept)
+    if found.divergences and tuning.max_depth < FULL_DEPTH and SHORTER not in progress.mends:
+        # Haste is the usual cause, and giving some of it up needs no new warm-up.
+        return restart(SHORTER, tuning.lengthened(step=0.7), progress.target_accept)
     accept = next((rate for rate in CAREFUL_ACCEPTS if rate > progress.target_accept), None)
     if accept and (found.divergences or found.e_bfmi < E_BFMI):
         return restart(f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept)
     if found.divergences or found.quadrature_error > QUADRATURE or progress.factor >= MOST_DRAWS_FACTOR:
         return None
-    if tuning.max_depth < FULL_DEPTH and found.ess_bulk < SLOW_MIXING * draws.statistics["lp"].size:
+    if tuning.max_depth < FULL_DEPTH and found.ess_bulk < SLOW_MIXING * draws.size:
         tuned = sampler.tune(tuning, progress.target_accept, careful=True)
         return restart("full-length trajectories", tuned, progress.target_accept)
     factor = 2 * progress.factor

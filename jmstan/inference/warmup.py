@@ -16,29 +16,15 @@ from jmstan.errors import EngineError
 from jmstan.inference.integration import Integrals, enough_nodes
 from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
-from jmstan.inference.whitening import Whitening, at_the_mode, refine
+from jmstan.inference.tuning import FULL_DEPTH, Tuning, depth_for, ideal_step
+from jmstan.inference.whitening import at_the_mode, refine
 from jmstan.running import available_cores
 
 DISPERSION = 2.0
 MOST_ROUNDS = 8
 ROUGH = 3.0  # a quadrature error, in SDs, past which the chains are exploring another posterior
 SETTLED = 3.0
-FULL_DEPTH = 10
-# How far the effects must travel in one draw, in posterior SDs, by how tangled they are with the parameters.
-TRAVEL = ((1.3, 0.9), (2.2, 1.5))
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """All that is needed to carry on sampling."""
-
-    whitening: Whitening
-    positions: Array
-    step_size: float
-    max_depth: int
-    nodes: int
-    guide: Parameters  # rough values, which place the nodes
-    haste: float = 1.0
+WARM_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -69,10 +55,8 @@ class Sampler:
         whitening = posterior.rough_whitening()
         positions = self.rng.standard_normal((self.options.chains, whitening.dimension))
         positions[:, : len(table.free)] *= DISPERSION
-        step_size = _ideal_step(whitening.dimension)
-        tuning = Tuning(
-            whitening, positions, step_size, _depth(3, step_size), nodes, {**posterior.rough_parameters, **known}
-        )
+        step_size = ideal_step(whitening.dimension)
+        tuning = Tuning(whitening, positions, step_size, WARM_DEPTH, nodes, {**posterior.rough_parameters, **known})
         with self.bound(tuning) as target:
             held = np.array([row.role in ("df", "smoothing") for row in table.free])
             starts = [whitening.location]
@@ -89,8 +73,8 @@ class Sampler:
         third = options.warmup // 3 * (2 if careful else 1)
         adapt = third * 3 // 10
         draws = max(third - adapt, -(-max(2 * third, 3 * len(posterior.table.free)) // options.chains))
-        tuning = _hasten(tuning, 1.0)
-        tuning = replace(tuning, max_depth=_depth(3, _ideal_step(tuning.whitening.dimension)) + 2 * careful)
+        deepest = depth_for(12, ideal_step(tuning.whitening.dimension)) if careful else WARM_DEPTH
+        tuning = replace(tuning.hastened(1.0), max_depth=deepest)
         for number in range(MOST_ROUNDS):
             self.bar.total += (number > 1 or careful) * (adapt + draws)
             with self.bound(tuning) as target:
@@ -100,18 +84,18 @@ class Sampler:
                     raise EngineError(f"The hazard is too steep to integrate with {tuning.nodes} nodes.")
                 swells = number > 0 and not careful and not posterior.all_gaussian
                 refined = refine(target, tuning.whitening, run.position, swells)
-            tuning = replace(
-                tuning, whitening=refined.whitening, positions=refined.positions, guide=average_draws(parameters)
-            )
+            guide, tangle = average_draws(parameters), np.inf if careful else refined.tangle
+            tuning = replace(tuning, whitening=refined.whitening, positions=refined.positions, guide=guide, haste=1.0)
             del run
             if number > 0 and refined.moved < SETTLED:
                 break
+            tuning = tuning.shortened(tangle, posterior.all_gaussian, deepest)
         if options.nodes is None:
             tuning = replace(
                 tuning,
                 nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least=tuning.nodes if careful else 1),
             )
-        tuning = _shorten(tuning, np.inf if careful else refined.tangle)
+        tuning = tuning.shortened(tangle, posterior.all_gaussian, FULL_DEPTH)
         with self.bound(tuning) as target:
             run, tuning = self.run(target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept)
         # A short adaptation ends below its aim. Rejections grow with the square of the step.
@@ -128,33 +112,3 @@ def _defined(target: Target, positions: Array) -> Array:
             break
         positions = np.where(defined[:, None], positions, positions / 2)
     return positions
-
-
-def _ideal_step(dimension: int) -> float:
-    """About what a standard normal of this dimension allows."""
-    return min(1.5 * dimension**-0.25, 0.5)
-
-
-def _depth(distance: float, step_size: float) -> int:
-    return int(np.clip(np.ceil(np.log2(distance / step_size + 1)), 3, FULL_DEPTH))
-
-
-def _shorten(tuning: Tuning, tangle: float) -> Tuning:
-    """Cap the trajectories, and move the few population parameters faster than the many effects.
-
-    The effects' number sets the step size, so NUTS alone would walk them all the way to a U-turn for each
-    draw. Where the parameters hardly depend on the effects, that is not needed. The kernel stays exact.
-    """
-    travel = next((distance for limit, distance in TRAVEL if tangle < limit), None)
-    if travel is None:
-        return replace(tuning, max_depth=FULL_DEPTH)
-    depth = _depth(travel, tuning.step_size)
-    stable = 0.85 * 1.5 * len(tuning.whitening.location) ** -0.25
-    haste = max(1.0, min(4.3 / (2**depth - 1), stable) / tuning.step_size)
-    return replace(_hasten(tuning, haste), max_depth=depth)
-
-
-def _hasten(tuning: Tuning, haste: float) -> Tuning:
-    factor, positions = haste / tuning.haste, tuning.positions.copy()
-    positions[:, : len(tuning.whitening.location)] /= factor
-    return replace(tuning, whitening=tuning.whitening.hastened(factor), positions=positions, haste=haste)

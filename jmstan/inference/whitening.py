@@ -22,6 +22,7 @@ WILDEST_SLOPE = 1e6
 NEWTON_STEPS = 40
 SHEAR_DRAWS = 12
 SWELL_DRAWS = 40
+NEGLIGIBLE = 0.03  # leaving a coupling out adds this much to the tangle
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,12 @@ class Whitening:
         return len(self.location) + self.shear[:, :, 0].size
 
     def data(self) -> Data:
-        return {
-            "location": self.location,
-            "scale": self.scale,
-            "shift": self.shift.T,
-            "stretch": self.stretch.T,
-            "shear": self.shear.transpose(1, 0, 2),
-            "swell": self.swell[: None if self.swell.any() else 1].transpose(1, 0, 2),
-            "swells": int(self.swell.any()),
-        }
+        data = {"location": self.location, "scale": self.scale, "stretch": self.stretch.T}
+        for name, coupling in {"shear": np.dstack([self.shift, self.shear]), "swell": self.swell}.items():
+            directions = _directions(coupling, least=1e-9)
+            data |= {name: (coupling @ directions).swapaxes(0, 1), f"{name}_directions": directions.T}
+        sizes = {f"n_{name}s": data[name].shape[2] for name in ("shear", "swell")}
+        return data | sizes | {"swells": int(self.swell.any())}
 
     def hastened(self, factor: float) -> Whitening:
         """The same, with u moving `factor` times as fast."""
@@ -143,10 +141,22 @@ def refine(target: Target, whitening: Whitening, draws: Array, swells: bool) -> 
         whitening.scale @ scale,
         whitening.shift + whitening.shear @ centre[0] + old * middle[:, :, 0],
         old * stretch,
-        (whitening.shear + old[:, :, None] * (shear + middle * whitening.swell)) @ scale,
-        (whitening.swell + swell) @ scale,
+        _thinned((whitening.shear + old[:, :, None] * (shear + middle * whitening.swell)) @ scale),
+        _thinned((whitening.swell + swell) @ scale),
     )
     return Refined(refined, start, tangle, float(abs(np.linalg.solve(scale, centre[0])).max()))
+
+
+def _thinned(coupling: Array) -> Array:
+    """Without the directions of u that the effects hardly follow, as each costs a pass over the subjects."""
+    directions = _directions(coupling, NEGLIGIBLE)
+    return coupling @ directions @ directions.T
+
+
+def _directions(coupling: Array, least: float) -> Array:
+    """The strongest direction, and all along which the squared coupling sums to more than `least`."""
+    strengths, axes = np.linalg.eigh(np.tensordot(coupling, coupling, ((0, 1), (0, 1))))
+    return axes[:, -max(1, (strengths > least).sum()) :]
 
 
 def _couplings(target: Target, whitening: Whitening, positions: Array, own: Array) -> tuple[Array, Array]:

@@ -22,7 +22,6 @@ array[n_causes, max_basis, max_strata] int baseline_at;
 int<lower=1> max_steady;
 array[n_causes] matrix[n, max_steady] steady_columns;
 array[n_causes, 2, max_steady] int steady_at;
-array[n_causes] int<lower=0> n_timed;
 int<lower=1> max_timed;
 array[n_causes] matrix[max_M, max_timed] timed_columns;
 array[n_causes, 2, max_timed] int timed_at;

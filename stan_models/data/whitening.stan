@@ -11,8 +11,12 @@ int<lower=0, upper=1> all_gaussian; // the stand-ins and the effects' law are ex
 // From the warm-up: a map that takes out what the stand-in misses; see jmstan/inference/whitening.py.
 vector[n_free] location;
 matrix[n_free, n_free] scale;
-array[q] vector[n] shift;
 array[q] vector[n] stretch;
-array[q] matrix[n, n_free] shear;
+// The effects follow only a few directions of u. The shear holds the shift too, as the term of a constant 1.
+int<lower=1> n_shears;
+matrix[n_shears, 1 + n_free] shear_directions;
+array[q] matrix[n, n_shears] shear;
 int<lower=0, upper=1> swells;
-array[q] matrix[swells ? n : 1, n_free] swell;
+int<lower=1> n_swells;
+matrix[n_swells, n_free] swell_directions;
+array[q] matrix[n, n_swells] swell;

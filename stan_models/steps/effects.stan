@@ -31,15 +31,17 @@ for (s in 1 : q) {
 }
 log_change = -sum(log(determinant));
 
+vector[n_shears] shearing = shear_directions * append_row(1, u[1 : n_free]);
+vector[n_swells] swelling = swell_directions * u[1 : n_free];
 for (back in 1 : q) {
   int s = q + 1 - back;
   vector[n] own = segment(u, n_free + (s - 1) * n + 1, n);
   if (swells) {
-    vector[n] growth = swell[s] * u[1 : n_free];
+    vector[n] growth = swell[s] * swelling;
     own .*= exp(growth);
     log_change += sum(growth);
   }
-  vector[n] z = shift[s] + stretch[s] .* own + shear[s] * u[1 : n_free];
+  vector[n] z = stretch[s] .* own + shear[s] * shearing;
   vector[n] rest = forward[s] + z;
   for (j in (s + 1) : q) {
     rest -= L[j, s] .* b[j];

@@ -7,10 +7,22 @@ for (j in 1 : n_steady_loadings[c]) {
   steady += theta[steady_eta_at[c, j]] * (steady_loadings[c, j] .* b[steady_effect[c, j]]);
 }
 
-vector[M[c]] log_hazard = steady[subject];
-if (n_timed[c]) {
-  log_hazard += timed_columns[c, 1 : M[c]] * (factors[timed_at[c, 1]] .* factors[timed_at[c, 2]]);
+// Without strata the baseline joins the timed terms' product, which saves two passes over the points.
+int n_shared = n_strata[c] == 1 ? n_basis[c] : 0;
+matrix[n_basis[c], n_strata[c]] coefficients;
+for (s in 1 : n_strata[c]) {
+  vector[n_basis[c]] values = theta[baseline_at[c, 1 : n_basis[c], s]];
+  coefficients[ : , s] = baseline_coefficients(baseline[c], values);
 }
+vector[max_timed] products = factors[timed_at[c, 1]] .* factors[timed_at[c, 2]];
+vector[M[c]] log_hazard = steady[subject]
+                          + append_col(timed_columns[c, 1 : M[c]], basis[c, 1 : M[c], 1 : n_shared])
+                            * append_row(products, coefficients[1 : n_shared, 1]);
+for (j in (n_shared + 1) : n_basis[c]) {
+  vector[n_strata[c]] by_stratum = coefficients[j]';
+  log_hazard += basis[c, 1 : M[c], j] .* by_stratum[stratum[c, 1 : M[c]]];
+}
+
 for (j in 1 : n_timed_loadings[c]) {
   vector[n] shared = theta[timed_eta_at[c, j]] * b[timed_effect[c, j]];
   log_hazard += timed_loadings[c, j, 1 : M[c]] .* shared[subject];
@@ -19,21 +31,6 @@ for (j in 1 : n_curve_terms[c]) {
   log_hazard += theta[curve_eta_at[c, j]]
                 * (curve_weights[c, j, 1 : M[c]]
                    .* curve(curve_which[c, j], curve_times[c, j, 1 : M[c]], phi, subject));
-}
-
-if (n_strata[c] == 1) {
-  vector[n_basis[c]] values = theta[baseline_at[c, 1 : n_basis[c], 1]];
-  log_hazard += basis[c, 1 : M[c], 1 : n_basis[c]] * baseline_coefficients(baseline[c], values);
-} else {
-  matrix[n_basis[c], n_strata[c]] coefficients;
-  for (s in 1 : n_strata[c]) {
-    vector[n_basis[c]] values = theta[baseline_at[c, 1 : n_basis[c], s]];
-    coefficients[ : , s] = baseline_coefficients(baseline[c], values);
-  }
-  for (j in 1 : n_basis[c]) {
-    vector[n_strata[c]] by_stratum = coefficients[j]';
-    log_hazard += basis[c, 1 : M[c], j] .* by_stratum[stratum[c, 1 : M[c]]];
-  }
 }
 
 target += sum(log_hazard[1 : n_events[c]]);
