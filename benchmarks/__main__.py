@@ -6,13 +6,15 @@ from functools import partial
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from benchmarks import fits, measure, uses
+from benchmarks import cases, fits, measure, uses
 
 PARTS = {
     "prototype": uses.prototype_and_prediction,
-    "jmbayes2": partial(fits.against_jmbayes2, "pbc nn value", "pbc nn slope", "renal nn value"),
+    "jmbayes2": partial(fits.against_jmbayes2, "pbc nn value", "pbc nn slope", seeds=3),
+    "jmbayes2-renal": partial(fits.against_jmbayes2, "renal nn value"),
     "jmbayes2-graft": partial(fits.against_jmbayes2, "graft nn slope"),
     "jmbayes2-several": partial(fits.against_jmbayes2, "pbc nn markers", "pbc nn competing"),
+    "models": fits.models,
     "baselines": fits.baselines,
     "curves": fits.curves,
     "prediction": uses.prediction,
@@ -25,11 +27,11 @@ PARTS = {
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(PARTS):
         sys.exit(f"The parts are: {' '.join(PARTS)}")
-    measure.RESULTS.mkdir(parents=True, exist_ok=True)
+    cases.RESULTS.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[1:] or PARTS:
         try:
             PARTS[name]()
-        except measure.Missing as reason:
+        except cases.Missing as reason:
             print(f"Skipped {name}: it {reason}.")
             if name == "prototype":
                 measure.show(

@@ -1,6 +1,12 @@
 """Fitting: against the prototype and the peers, by baseline, and at scale."""
 
-from benchmarks.measure import RESULTS, alone, fit, in_r, prototype, shared, show
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.cases import RESULTS, SHORT, shared
+from benchmarks.measure import alone, fit, in_r, prototype, show
 
 
 def against_prototype():
@@ -12,19 +18,30 @@ def against_prototype():
     return rows
 
 
-def against_jmbayes2(*cases):
+def against_jmbayes2(*cases, seeds=1):
+    """Effective draws and seconds are each summed over the seeds, as a small ESS is noisy."""
     for case in cases:
-        is_plain = case.split()[2] in ("value", "slope")
-        runs = {
-            baseline: in_r("jmbayes2.R", case, baseline, shared("data"))
-            for baseline in ["spline"] + ["weibull"] * is_plain
+        is_plain, theirs = case.split()[2] in ("value", "slope"), {}
+        for baseline in ["spline"] + ["weibull"] * is_plain:
+            runs = [in_r("jmbayes2.R", case, baseline, shared("data"), str(seed + 1)) for seed in range(seeds)]
+            ess, seconds = np.sum(runs, axis=0)
+            theirs[f"JMbayes2 {baseline}"] = ess / seconds
+        baseline = "weibull" if is_plain else "spline"
+        runs = pd.DataFrame(alone(fit, case, options={"seed": seed + 1}, baseline=baseline) for seed in range(seeds))
+        ours = runs.mean().to_dict() | {"ESS/s": np.average(runs["ESS/s"], weights=runs["CPU s"])}
+        row = {"ratio": ours["ESS/s"] / max(theirs.values()), **theirs, **ours}
+        show("Against the faster baseline of JMbayes2", {case: row})
+
+
+def models():
+    variants = [(laws, "weibull") for laws in ("nn", "nt", "tn", "tt", "ts")]
+    variants += [("nn", baseline) for baseline in ("piecewise", "spline", "cox")]
+    for size, course in itertools.product((300, 3000), ("line", "spline")):
+        rows = {
+            f"{laws} {baseline}": alone(fit, f"pbc:{size} {laws} slope {course}", options=SHORT, baseline=baseline)
+            for laws, baseline in variants
         }
-        theirs = {f"JMbayes2 {baseline}": ess / seconds for baseline, (ess, seconds) in runs.items()}
-        ours = alone(fit, case, baseline="weibull" if is_plain else "spline")
-        show(
-            "Against the faster baseline of JMbayes2",
-            {case: {"ratio": ours["ESS/s"] / max(theirs.values()), **theirs, **ours}},
-        )
+        show(f"Short fits to {size} simulated subjects, each with a {course}", rows)
 
 
 def baselines():

@@ -1,5 +1,5 @@
 # JMbayes2 at its defaults on one core, with its lme and coxph fits counted.
-# usage: Rscript jmbayes2.R CASE BASELINE DATA_FOLDER
+# usage: Rscript jmbayes2.R CASE BASELINE DATA_FOLDER SEED
 # Prints the smallest bulk ESS and CPU seconds; for the case "predict", the number of predictions and CPU seconds.
 # The baseline's own coefficients, which mix worst, are left out of the ESS.
 suppressMessages(library(JMbayes2))
@@ -17,7 +17,7 @@ event <- switch(cohort,
   graft = Surv(years, failure) ~ scr3 + ar + age + cv + aci + p2008 + gr,
   renal = Surv(fuyears, failure) ~ age + weight)
 forms <- if ("slope" %in% case) ~ value(y) + slope(y) else ~ value(y)
-set.seed(1)
+set.seed(as.integer(given[4]))
 
 seconds <- system.time({
   control <- lmeControl(opt = "optim")

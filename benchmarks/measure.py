@@ -1,4 +1,4 @@
-"""Cohorts, models and measuring tools for the benchmarks. Each measurement runs alone in a new process."""
+"""Measuring tools. Each measurement runs alone in a new process."""
 
 import multiprocessing
 import os
@@ -8,72 +8,10 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import pandas as pd
 
-import jmstan as jm
-
-HERE = Path(__file__).parent
-SHARED = Path(os.environ.get("JMSTAN_SHARED", HERE.parents[1] / "shared"))
-RESULTS = Path(os.environ.get("JMSTAN_RESULTS", HERE.parent / "results")) / "benchmarks"
-LAWS = {"n": "normal", "t": "t"}
-LINES = {
-    "pbc": ("bili", "year", "Surv(years, death) ~ trt + age"),
-    "graft": ("scr", "year", "Surv(years, failure) ~ scr3 + ar + age + cv + aci + p2008 + gr"),
-    "renal": ("gfr", "years", "Surv(fuyears, failure) ~ age + weight"),
-}
-
-
-class Missing(Exception):
-    """A peer or a cohort that the project does not ship is not here."""
-
-
-def shared(name):
-    if not (SHARED / name).exists():
-        raise Missing(f"needs {name}; set JMSTAN_SHARED to the folder that holds it")
-    return SHARED / name
-
-
-def tables(case):
-    """A case such as "pbc nn slope" or "graft:25000 nn slope"; a size asks for a new simulated cohort."""
-    name, _, size = case.split()[0].partition(":")
-    if size:
-        prefix = RESULTS / f"graft-{size}"
-        subprocess.run(
-            [sys.executable, shared("tools/simulate_graft.py"), size, "7", prefix], capture_output=True, check=True
-        )
-        return pd.read_csv(f"{prefix}_visits.csv"), pd.read_csv(f"{prefix}_subjects.csv")
-    if name == "pbc":
-        return jm.datasets.pbc()
-    subjects = pd.read_csv(shared(f"data/{name}_subjects.csv"))
-    if name != "renal":
-        return pd.read_csv(shared(f"data/{name}_visits.csv")), subjects
-    parts = [pd.read_csv(shared(f"data/renal_{part}.csv.gz")) for part in ("gfr", "haem", "prot")]
-    return {part.columns[-1]: part for part in parts} if "markers" in case else parts[0], subjects
-
-
-def model(case, **options):
-    name, *words = case.split()
-    if name == "perfusion":
-        return jm.datasets.perfusion_model(**options)
-    marker, clock, event = LINES[name.partition(":")[0]]
-    course = f"ns({clock}, 3)" if "spline" in words else clock
-    markers, links = (
-        [f"log({marker}) ~ {course} + ({course} | id)"],
-        [f"value({marker})"] + [f"slope({marker})"] * ("slope" in words),
-    )
-    if "markers" in words:
-        second, third = ("albumin", "hepato") if name == "pbc" else ("haematocrit", "proteinuria")
-        markers += [
-            f"{second} ~ {clock} + ({clock} | id)",
-            jm.Marker(f"{third} ~ {clock} + (1 | id)", family="bernoulli"),
-        ]
-        links += [f"value({second})", f"value({third})"]
-    event = " + ".join([event, *links])
-    if "competing" in words:
-        event = {cause: event.replace("death", f'status == "{cause}"') for cause in ("death", "transplant")}
-    return jm.JointModel(markers, event, clock, effects=LAWS[words[0][0]], errors=LAWS[words[0][1]], **options)
+from benchmarks.cases import HERE, Missing, model, shared, tables
 
 
 def alone(function, *arguments, **keywords):

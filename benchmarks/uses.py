@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 import jmstan as jm
+from benchmarks.cases import RESULTS, SHORT, files, model, shared, tables
 from benchmarks.fits import against_prototype
-from benchmarks.measure import RESULTS, alone, fit, in_r, model, peak_gigabytes, shared, show, tables, timed
+from benchmarks.measure import alone, fit, in_r, peak_gigabytes, show, timed
+from jmstan.cli import NOT_CONVERGED
 
 GRAFT_FIT = RESULTS / "graft tt slope.nc"
 
@@ -48,26 +50,30 @@ def prediction():
         alone(fit, "graft tt slope", GRAFT_FIT, priors="asar")
     rows = {size: alone(_predict, size) for size in (2523, 25_230)}
     show("Six landmarks for simulated subjects, t-t", rows)
-    count, seconds = in_r("jmbayes2.R", "predict slope", "spline", shared("data"))
+    count, seconds = in_r("jmbayes2.R", "predict slope", "spline", shared("data"), "1")
     theirs = 1000 * seconds / count
     print(f"JMbayes2: {theirs:.1f} ms each, {theirs / rows[2523]['ms each']:.0f} times ours")
 
 
-def _command(*arguments):
+def _python(*arguments):
     start = time.perf_counter()
-    seconds = timed(
-        lambda: subprocess.run([sys.executable, "-m", "jmstan", *map(str, arguments)], capture_output=True, check=True)
-    )[1]
+    done, seconds = timed(lambda: subprocess.run([sys.executable, *map(str, arguments)], capture_output=True))
+    if done.returncode not in (0, NOT_CONVERGED):
+        raise RuntimeError(done.stderr.decode())
     return {"CPU s": seconds, "wall s": time.perf_counter() - start}
 
 
-def _features(size):
-    joint, (visits, subjects) = model("graft nn value"), tables(f"graft:{size}")
-    fitted, file = joint.fit(visits, subjects, seed=1, draws=250), RESULTS / "features.nc"
-    files = [RESULTS / f"graft-{size}_{name}.csv" for name in ("visits", "subjects")]
+def _command(*arguments):
+    return _python("-m", "jmstan", *arguments)
+
+
+def _features(size, course):
+    case = f"pbc:{size} nn slope {course}"
+    joint, (visits, subjects), paths, file = model(case), tables(case), files(case), RESULTS / "features.nc"
+    fitted, fitting = timed(lambda: joint.fit(*paths, seed=1, **SHORT))
     times = {"landmark": [1, 3, 5], "horizon": 5}
     calls = {
-        "check files": lambda: joint.check(*files),
+        "check files": lambda: joint.check(*paths),
         "save": lambda: fitted.save(file),
         "load and summary": lambda: jm.load(file).summary(),
         "predict": lambda: fitted.predict(visits, subjects, **times),
@@ -77,41 +83,30 @@ def _features(size):
         "residuals": lambda: [fitted.residuals(kind) for kind in ("marginal", "martingale")],
         "predictive checks": lambda: (fitted.check_markers(), fitted.check_survival()),
         "simulate": lambda: jm.simulate(fitted, subjects=subjects, times=range(10), follow_up=10, seed=1),
+        "give a loaded fit its data": lambda: jm.load(file).with_data(*paths),
         "report": lambda: fitted.report(RESULTS / "report.html"),
     }
-    python = {name: timed(call)[1] for name, call in calls.items()}
+    python = {"short fit": fitting} | {name: timed(call)[1] for name, call in calls.items()}
     joint.to_toml(toml := RESULTS / "model.toml")
-    data, window = ["--visits", files[0], "--subjects", files[1]], ["--landmark", 1, 3, 5, "--horizon", 5]
+    data, window = ["--visits", paths[0], "--subjects", paths[1]], ["--landmark", 1, 3, 5, "--horizon", 5]
+    design = ["--subjects", paths[1], "--times", *range(10), "--follow-up", 10]
     commands = {
+        "short fit": ["fit", toml, *data, "--seed", 1, "--draws", SHORT["draws"], "--no-mend", "-o", file],
         "check files": ["check", toml, *data],
         "load and summary": ["summary", file],
         "predict": ["predict", file, *data, *window],
         "evaluate": ["evaluate", file, *data, *window],
-        "simulate": [
-            "simulate",
-            file,
-            "--subjects",
-            files[1],
-            "--times",
-            *range(10),
-            "--follow-up",
-            10,
-            "-o",
-            RESULTS / "sim",
-        ],
+        "simulate": ["simulate", file, *design, "-o", RESULTS / "simulated"],
         "report": ["report", file, *data, "-o", RESULTS / "report.html"],
     }
-    return {
-        f"Python {size}": python,
-        f"command {size}": {name: _command(*line)["CPU s"] for name, line in commands.items()},
-    }
+    command = {name: _command(*line)["CPU s"] for name, line in commands.items()}
+    return {("Python", size): python, ("command", size): command}
 
 
 def features():
-    show(
-        "CPU seconds by feature and number of simulated subjects",
-        pd.DataFrame(alone(_features, 500) | alone(_features, 5000)),
-    )
+    for course in ("line", "spline"):
+        table = pd.DataFrame(alone(_features, 300, course) | alone(_features, 3000, course))
+        show(f"CPU seconds by feature and number of simulated subjects, each with a {course}", table)
 
 
 def _batch():
@@ -144,5 +139,7 @@ def batch_and_command_line():
         "Python": alone(fit, "pbc nn value"),
         "command": _command("fit", toml, *data, "-o", RESULTS / "fit.nc"),
         "--help": _command("--help"),
+        "import": _python("-c", "import jmstan"),
+        "import, with all that a fit needs": _python("-c", "import jmstan.inference.fitting, arviz_stats.base, stanli"),
     }
     show("One fit", {name: {key: row[key] for key in ("CPU s", "wall s")} for name, row in rows.items()})

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jmstan import datasets, plots
     from jmstan.baselines import Cox, Piecewise, Spline, Weibull
-    from jmstan.batches import batch, read_batch
+    from jmstan.batches.folder import read_batch
+    from jmstan.batches.running import batch
     from jmstan.checks.loo import Loo, compare
     from jmstan.errors import ConvergenceError, EngineError, InputError
-    from jmstan.files import read_table
+    from jmstan.files.reading import read_table
     from jmstan.fit import Fit
     from jmstan.inference.options import FitOptions
     from jmstan.model import JointModel
@@ -60,8 +61,9 @@ _HOMES = {
     "validation.accuracy": ("Accuracy", "accuracy"),
     "validation.cross_validation": ("cross_validate",),
     "validation.evaluation": ("Evaluation",),
-    "batches": ("batch", "read_batch"),
-    "files": ("read_table",),
+    "batches.folder": ("read_batch",),
+    "batches.running": ("batch",),
+    "files.reading": ("read_table",),
     "errors": ("ConvergenceError", "EngineError", "InputError"),
     "fit": ("Fit",),
     "inference.options": ("FitOptions",),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,19 @@ def spread(total: int, count: int) -> Array:
     """Up to `count` evenly spaced positions among `total`."""
     count = min(count, total)
     return np.arange(count) * total // count
+
+
+def batches(total: int, most: int) -> list[Array]:
+    """The positions up to `total`, in even runs of at most `most`."""
+    return np.array_split(np.arange(total), -(-total // most))
+
+
+def by_draws(parameters: Parameters, effects: Array, step: int) -> Iterator[tuple[Parameters, Array]]:
+    """`step` draws at a time, and at least one, with the effects in double precision."""
+    step = max(step, 1)
+    for first in range(0, effects.shape[3], step):
+        span = slice(first, first + step)
+        yield select_draws(parameters, span), effects[..., span].astype(float, copy=False)
 
 
 def ranges(start: Array, stop: Array) -> tuple[Array, Array]:

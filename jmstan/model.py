@@ -107,6 +107,10 @@ class JointModel:
         return tuple(as_baseline(self.baseline.get(name, "weibull")) for name in names)
 
     @property
+    def names_causes(self) -> bool:
+        return not isinstance(self.event, str)
+
+    @property
     def is_binary(self) -> bool:
         return any(cause.is_binary for cause in self.causes)
 

@@ -11,7 +11,7 @@ import tomli_w
 
 from jmstan import limits
 from jmstan.errors import InputError, listing
-from jmstan.storage import PathLike, replacing
+from jmstan.storage import PathLike, check_format, replacing
 
 # In a comment, so that the keys are the arguments and nothing else. A file without it is format 1.
 FORMAT = 1
@@ -29,10 +29,8 @@ def read_model(path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path} is too large for a model file; the limit is {limits.MODEL_FILE_BYTES:,} bytes.")
     try:
         text = file.read_text(encoding="utf-8-sig")
-        if (stamp := re.match(rf"{_STAMP}(\d+)", text)) and int(stamp[1]) > FORMAT:
-            raise InputError(
-                f"{path} has the newer format {stamp[1]}; this jmstan reads up to {FORMAT}. Upgrade jmstan."
-            )
+        if stamp := re.match(rf"{_STAMP}(\d+)", text):
+            check_format(path, int(stamp[1]), FORMAT)
         arguments = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not a TOML model file in UTF-8: {error}.") from None

@@ -22,7 +22,7 @@ from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
 from jmstan.maths.frozen import FrozenModel
 from jmstan.model import JointModel
-from jmstan.storage import PathLike, replacing
+from jmstan.storage import PathLike, check_format, replacing
 
 FORMAT = 1
 _PLAIN = ("names", "counts", "notes", "prior_texts", "settings", "versions")
@@ -102,8 +102,7 @@ def _read(path: Path) -> xr.DataTree:
     version = tree.attrs.get("jmstan_format")
     if not isinstance(version, int | np.integer):
         raise InputError(f"{path} is not a saved jmstan fit.")
-    if version > FORMAT:
-        raise InputError(f"{path} has the newer format {version}; this jmstan reads up to {FORMAT}. Upgrade jmstan.")
+    check_format(path, int(version), FORMAT)
     if tree.attrs.get("sha256") != _checksum(tree):
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
     return tree

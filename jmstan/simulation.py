@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.optimize import elementwise
 
 from jmstan import limits
-from jmstan.arrays import Array, Parameters, average_draws, last_rows
+from jmstan.arrays import Array, Parameters, average_draws, batches, last_rows
 from jmstan.baselines import Cox
 from jmstan.cohort.cohort import Cohort, Measurements
 from jmstan.cohort.measurements import option_values
@@ -71,7 +71,7 @@ def simulate(
     exit_time, cause = _censoring(follow_up, subjects, cohort, model.id), np.zeros(len(cohort), int)
     for hazard in frozen.hazards:
         budget = rng.exponential(size=len(cohort))
-        for rows in np.array_split(np.arange(len(cohort)), -(-len(cohort) // BATCH)):
+        for rows in batches(len(cohort), BATCH):
             time = _event_times(hazard, cohort.take(rows), values, effects[rows], budget[rows], exit_time[rows])
             failed = rows[np.isfinite(time)]
             exit_time[failed], cause[failed] = time[np.isfinite(time)], hazard.number

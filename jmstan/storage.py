@@ -1,4 +1,4 @@
-"""Where files go: the user's cache, and writes that leave either the old file or the whole new one."""
+"""Stored files: the user's cache, format versions, and writes that leave the old file or the whole new one."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
+from jmstan.errors import InputError
+
 PathLike = str | os.PathLike[str]
 
 
@@ -17,6 +19,11 @@ def cache_folder() -> Path:
     folder = Path(os.environ.get("JMSTAN_CACHE") or platformdirs.user_cache_path("jmstan")).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def check_format(path: PathLike, found: int, known: int) -> None:
+    if found > known:
+        raise InputError(f"{path} has the newer format {found}; this jmstan reads up to {known}. Upgrade jmstan.")
 
 
 @contextmanager

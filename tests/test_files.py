@@ -9,7 +9,7 @@ import pyreadstat
 import pytest
 
 import jmstan as jm
-from jmstan.files import write_table
+from jmstan.files.writing import write_table
 from tests.models import pbc_model, small_pbc
 from tests.test_inputs import stan_data
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array, Parameters, sum_by
+from jmstan.arrays import Array, Parameters, batches, sum_by
 from jmstan.baselines import Cox
 from jmstan.baselines.base import Grid
 from jmstan.maths.hazard import Hazard
@@ -24,10 +24,10 @@ def baseline_table(fit: Fit, times: Array) -> pd.DataFrame:
     tables, parameters = [], fit.draws.flat
     for hazard in fit.frozen.hazards:
         for stratum, levels in enumerate(hazard.strata):
-            labels = {} if isinstance(fit.model.event, str) else {"cause": hazard.cause.name}
+            labels = {"cause": hazard.cause.name} if fit.model.names_causes else {}
             labels |= {"stratum": ", ".join(levels)} if any(each.cause.strata for each in fit.frozen.hazards) else {}
             start, before = 0.0, np.zeros(1)
-            for some in np.array_split(times, -(-len(times) // TIMES_AT_ONCE)):
+            for some in (times[rows] for rows in batches(len(times), TIMES_AT_ONCE)):
                 edges = np.r_[start, some]
                 steps = baseline_steps(hazard, stratum, edges, parameters)
                 cumulative = before + steps.cumsum(axis=0)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array, Parameters, average_draws, select_draws, spread
+from jmstan.arrays import Array, Parameters, average_draws, batches, select_draws, spread
 from jmstan.cohort.cohort import Cohort, FollowUp
 from jmstan.maths.likelihood import Likelihood
 from jmstan.maths.quadrature import Intervals
@@ -60,8 +60,8 @@ def check_survival(fit: Fit) -> pd.DataFrame:
     follow_up, flat = cohort.follow_up, fit.draws.flat
     parameters = select_draws(flat, spread(len(flat[fit.names[0]]), REPLICATES))
     grid = follow_up.exit.max() * np.linspace(0, 1, SLOTS + 1) ** 1.5
-    batches = np.array_split(np.arange(len(cohort)), -(-len(cohort) // SUBJECTS_AT_ONCE))
-    drawn = [_replicate_events(fit, cohort.take(rows), grid, parameters, rng) for rows in batches]
+    parts = (cohort.take(rows) for rows in batches(len(cohort), SUBJECTS_AT_ONCE))
+    drawn = [_replicate_events(fit, part, grid, parameters, rng) for part in parts]
     time, status = (np.concatenate(part) for part in zip(*drawn, strict=True))
     censoring = _replicate_censoring(follow_up, time.shape[1], rng)
     time, status = np.minimum(time, censoring), np.where(time <= censoring, status, 0)
@@ -69,7 +69,7 @@ def check_survival(fit: Fit) -> pd.DataFrame:
     for hazard in fit.frozen.hazards:
         outcomes = [(follow_up.exit, follow_up.status), *zip(time.T, status.T, strict=True)]
         curves = 1 - np.array([incidence(*outcome, hazard.number, grid, follow_up.entry) for outcome in outcomes])
-        labels = {} if isinstance(fit.model.event, str) else {"cause": hazard.cause.name}
+        labels = {"cause": hazard.cause.name} if fit.model.names_causes else {}
         tables.append(_against(pd.DataFrame({**labels, "time": grid}), curves[0], curves[1:]))
     return pd.concat(tables, ignore_index=True)
 
@@ -87,12 +87,10 @@ def _replicate_events(
     effects, guide, times = fit.frozen.effects.draw(rng, parameters, len(cohort)), average_draws(parameters), []
     for hazard in fit.frozen.hazards:
         with np.errstate(all="ignore"):
-            steps = hazard.over(cohort, Intervals.between(edges), 2, guide).cumulative(parameters, effects, SLOTS)[
-                :, :, 0
-            ]
-            left = rng.exponential(size=steps[:, :1].shape) - np.pad(
-                steps[:, :-1].cumsum(axis=1), ((0, 0), (1, 0), (0, 0))
-            )
+            exposure = hazard.over(cohort, Intervals.between(edges), 2, guide)
+            steps = exposure.cumulative(parameters, effects, SLOTS)[:, :, 0]
+            before = np.pad(steps[:, :-1].cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+            left = rng.exponential(size=steps[:, :1].shape) - before
             lived = np.clip(left / steps, 0, 1)
         times.append(
             np.where(lived.min(axis=1) < 1, edges[:, :1] + np.einsum("nsd,ns->nd", lived, np.diff(edges)), np.inf)

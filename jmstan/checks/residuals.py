@@ -69,7 +69,7 @@ def _event_residuals(fit: Fit, kind: str, guide: Parameters) -> pd.DataFrame:
         exposure = hazard.over(cohort, hazard.outcomes(cohort).periods, fit.diagnostics.nodes + 2, guide)
         expected = posterior_mean(fit, len(exposure.points), exposure.cumulative)[:, 0]
         event = (cohort.follow_up.status == hazard.number).astype(int)
-        labels = {} if isinstance(fit.model.event, str) else {"cause": hazard.cause.name}
+        labels = {"cause": hazard.cause.name} if fit.model.names_causes else {}
         residual = event - expected if kind == "martingale" else expected
         tables.append(
             pd.DataFrame(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array, Parameters, select_draws
+from jmstan.arrays import Array, Parameters, by_draws
 from jmstan.errors import InputError
 from jmstan.families.continuous import Normal
 from jmstan.formula.frame import sort_ids
@@ -20,20 +20,11 @@ if TYPE_CHECKING:
 CELLS = 2_000_000
 
 
-def draw_chunks(fit: Fit, rows: int) -> Iterator[tuple[Parameters, Array]]:
-    """The draws that have effects, few enough at a time for arrays with so many rows."""
-    parameters, effects = fit.draws.with_effects()
-    step = max(1, CELLS // max(rows, effects[..., 0].size))
-    for first in range(0, effects.shape[3], step):
-        yield (select_draws(parameters, slice(first, first + step)), effects[..., first : first + step].astype(float))
-
-
 def posterior_mean(fit: Fit, rows: int, quantity: Callable[[Parameters, Array], Array]) -> Array:
     """Of a quantity whose last two axes are particles (one) and draws."""
-    total, draws = np.zeros(()), 0
-    for parameters, effects in draw_chunks(fit, rows):
-        total, draws = total + quantity(parameters, effects).sum(axis=(-2, -1)), draws + effects.shape[3]
-    return total / draws
+    parameters, effects = fit.draws.with_effects()
+    parts = by_draws(parameters, effects, CELLS // max(rows, effects[..., 0].size))
+    return sum((quantity(*part).sum(axis=(-2, -1)) for part in parts), np.zeros(())) / effects.shape[3]
 
 
 def by_id(table: pd.DataFrame) -> pd.DataFrame:

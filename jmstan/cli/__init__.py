@@ -22,11 +22,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A cluster's time limit ends a job in this way; unwinding removes temporary files.
     previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        from jmstan.cli import commands
+        from jmstan.cli import commands, outputs
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"jmstan: note: {message}", file=sys.stderr)
-            commands.check_outputs(given)
+            outputs.check_outputs(given)
             getattr(commands, given.command)(given)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -8,47 +8,17 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import jmstan as jm
+from jmstan.cli.outputs import save_picture, simulated_paths
 from jmstan.cohort.sources import open_tables
 from jmstan.errors import ConvergenceError, EngineError, InputError, check_names, listing
-from jmstan.files import WRITABLE, read_table, write_table
-from jmstan.storage import replacing
+from jmstan.files.reading import read_table
+from jmstan.files.writing import write_table
 
-_INPUTS = (
-    "model",
-    "models",
-    "fit",
-    "visits",
-    "subjects",
-    "training_visits",
-    "training_subjects",
-    "parameters",
-    "checkpoint",
-)
 _EFFORT = ("seed", "draws", "check_units", "workers", "client")
 DEMO_PATIENT, DEMO_LANDMARKS, DEMO_HORIZON = 93, [1, 3, 5], 5
-
-
-def check_outputs(given: Namespace) -> None:
-    """Before any work: the output can be written, and is not an input."""
-    if given.command in ("check", "batch") or not getattr(given, "output", None):
-        return
-    inputs = [name for key in _INPUTS for name in np.ravel(getattr(given, key, None) or [])]
-    paths = {
-        Path(spelling).resolve()
-        for name in inputs
-        for spelling in (name, name.partition("=")[2], name.partition("#")[0])
-    }
-    for output in _simulated_paths(given) if given.command == "simulate" else [Path(given.output)]:
-        if output.resolve() in paths:
-            raise InputError(f"The output {output} is also an input. Choose another name.")
-        if output.is_dir() or not output.resolve().parent.is_dir():
-            raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
-    if given.command in ("summary", "predict", "evaluate"):
-        check_names("output type", [Path(given.output).suffix.lower()], WRITABLE)
 
 
 def demo(given: Namespace) -> None:
@@ -63,7 +33,7 @@ def demo(given: Namespace) -> None:
     risks = fitted.predict(*patient, landmark=DEMO_LANDMARKS, horizon=[2, DEMO_HORIZON])
     print(f"{fitted}\n\nPatient {DEMO_PATIENT}'s risk of death, as visits arrive:")
     print(risks.round(3).to_string(index=False))
-    _save_picture(jm.plots.patient(fitted, *patient, landmark=DEMO_LANDMARKS, horizon=DEMO_HORIZON), Path(given.output))
+    save_picture(jm.plots.patient(fitted, *patient, landmark=DEMO_LANDMARKS, horizon=DEMO_HORIZON), Path(given.output))
     print(f"\nThe picture is in {given.output}.")
 
 
@@ -149,7 +119,7 @@ def simulate(given: Namespace) -> None:
     )
     follow_up = follow_up if column else pd.to_numeric(follow_up, errors="coerce")
     tables = jm.simulate(source, parameters, subjects=subjects, times=given.times, follow_up=follow_up, seed=given.seed)
-    for table, path in zip(tables, _simulated_paths(given), strict=True):
+    for table, path in zip(tables, simulated_paths(given), strict=True):
         write_table(table, path)
         _say(f"Wrote {len(table):,} simulated rows to {path}.")
 
@@ -169,7 +139,7 @@ def batch(given: Namespace) -> None:
         models, cohorts, given.output, by=given.by, **_fit_options(given), **_picked(given, "workers", "client")
     )
     if table.parameter.notna().any():
-        _save_picture(jm.plots.forest(table), Path(given.output) / "forest.png")
+        save_picture(jm.plots.forest(table), Path(given.output) / "forest.png")
     write_table(table)
     fits = table.drop_duplicates(["cohort", "model"])
     for row in fits[fits.status != "converged"].itertuples():
@@ -217,17 +187,6 @@ def _with_training(given: Namespace) -> jm.Fit:
 def _evaluate(given: Namespace, fitted: jm.Fit) -> jm.Evaluation:
     options = _picked(given, *_EFFORT, "drop", "landmark", "horizon")
     return fitted.evaluate(*_tables(given, fitted.model), **options)
-
-
-def _simulated_paths(given: Namespace) -> list[Path]:
-    return [Path(f"{given.output}_{name}.csv") for name in ("visits", "subjects")]
-
-
-def _save_picture(axes: Any, path: Path) -> None:
-    figure = np.ravel(axes)[0].figure
-    check_names("picture type", [path.suffix.lower()[1:]], figure.canvas.get_supported_filetypes())
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=150)
 
 
 def _say(text: str) -> None:

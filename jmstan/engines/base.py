@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 
 from jmstan.arrays import Array
+from jmstan.errors import EngineError
 
 # Stan's names for the sampler's statistics, and ArviZ's.
 STATISTICS = {
@@ -69,5 +70,8 @@ Engine = Callable[[Mapping[str, Any]], AbstractContextManager[Target]]
 
 
 def as_json(data: Mapping[str, Any]) -> str:
-    """Finite numbers only. The standard library takes several times the time and memory."""
-    return orjson.dumps(data, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    """The standard library would take several times the time and memory."""
+    text = orjson.dumps(data, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    if "null" in text:
+        raise EngineError("The rough fit that starts the chains is not finite. Check the data for wild values.")
+    return text

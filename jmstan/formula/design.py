@@ -38,10 +38,6 @@ class Design:
     memory: Memory
     placeholders: Mapping[Node, Sequence[str]] = field(default_factory=dict)
 
-    def learn(self, frame: Frame) -> None:
-        for factor in self.factors:
-            self.memory.setdefault(f"shape {factor}", learn_shape(factor, frame, self.memory))
-
     @cached_property
     def factors(self) -> tuple[Node, ...]:
         return tuple(factor for factor in factors_of(self.terms) if factor not in self.placeholders)

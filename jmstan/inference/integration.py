@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jmstan.arrays import Array, Parameters, select_draws, spread
+from jmstan.arrays import Array, Parameters, by_draws, select_draws, spread
 from jmstan.baselines.cox import Cox
 from jmstan.inference.diagnostics import QUADRATURE
 from jmstan.inference.options import MOST_NODES
@@ -87,6 +87,4 @@ def enough_nodes(posterior: Posterior, guide: Parameters, parameters: Parameters
 
 
 def _chunks(exposure: HazardAt, parameters: Parameters, effects: Array) -> Iterator[tuple[Parameters, Array]]:
-    step = max(1, _CELLS // max(len(exposure.points), 1))
-    for first in range(0, effects.shape[3], step):
-        yield select_draws(parameters, slice(first, first + step)), effects[..., first : first + step]
+    return by_draws(parameters, effects, _CELLS // max(len(exposure.points), 1))

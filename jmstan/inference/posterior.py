@@ -13,8 +13,9 @@ from jmstan.engines.base import Run
 from jmstan.inference.defaults import event_parameters, marker_parameters
 from jmstan.inference.hazard_data import hazard_data
 from jmstan.inference.pilot import Pilot, run_pilot
+from jmstan.inference.priors import build_table
 from jmstan.inference.stan_data import Data, marker_data, parameter_data
-from jmstan.inference.table import ParameterTable, build_table
+from jmstan.inference.table import ParameterTable
 from jmstan.inference.whitening import Whitening
 from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.likelihood import Likelihood

@@ -1,9 +1,9 @@
-"""The table of population parameters, with the user's preset and overrides applied."""
+"""The table of population parameters, and their places in Stan's vectors."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite
 
@@ -11,32 +11,9 @@ import numpy as np
 from scipy import special
 
 from jmstan.arrays import Array, Parameters
-from jmstan.baselines import Cox
-from jmstan.cohort.cohort import Cohort
-from jmstan.errors import InputError, check_names
 from jmstan.maths.effects import EffectsLaw
-from jmstan.maths.frozen import FrozenModel
-from jmstan.maths.hazard import Hazard
 from jmstan.maths.parameter import Parameter
-from jmstan.spec.priors import Prior, parse_prior, parse_priors
-
-CONFIDENCE = 0.001
-PRESETS = {
-    "default": {},
-    "asar": {
-        "intercept": "cauchy(0, 20)",
-        **dict.fromkeys(["coefficient", "log_rate", "piece", "sigma", "sd"], "cauchy(0, 5)"),
-        "shape": "log ~ cauchy(0, 5)",
-        "df": "uniform(2, 100)",
-    },
-    "murawska": {
-        **dict.fromkeys(["intercept", "coefficient"], "normal(0, 100)"),
-        "sigma": "square ~ inv_gamma(0.001, 0.001)",
-        "log_rate": "exp ~ gamma(0.001, 0.001)",
-        "piece": "gamma_process(0.001, 0.1)",
-        "increments": "gamma_process(0.001, 0.1)",
-    },
-}
+from jmstan.spec.priors import Prior
 
 
 @dataclass(frozen=True)
@@ -96,114 +73,3 @@ class ParameterTable:
 def centring_matrix(rows: Sequence[Parameter]) -> Array:
     names = [row.name for row in rows]
     return np.array([[(row.centring or {row.name: 1.0}).get(name, 0.0) for name in names] for row in rows])
-
-
-def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Parameter]) -> ParameterTable:
-    preset, overrides = parse_priors(frozen.model.priors)
-    by_role = {role: parse_prior(text) for role, text in PRESETS[preset].items()}
-    law, cox = frozen.effects, [hazard for hazard in frozen.hazards if isinstance(hazard.baseline, Cox)]
-    open_rows = [row for row in defaults if not row.fixed and row.role != "spline"]
-    valid = [name for row in open_rows for name in _aliases(row)] + [f"{hazard.prefix}.increments" for hazard in cox]
-    check_names("prior name", overrides, dict.fromkeys([*valid, "covariance", "preset"]))
-
-    chosen = {row.name: next((overrides[a] for a in _aliases(row) if a in overrides), None) for row in open_rows}
-    wishart = _wishart(overrides, preset, law, any(chosen[name] for name in (*law.sd_names, *law.pairs)))
-    centres = centring_matrix(defaults) @ [row.start for row in defaults]
-    rows = {}
-    for row, centre in zip(defaults, centres, strict=True):
-        prior = (chosen[row.name] or by_role.get(row.role)) if row.name in chosen else None
-        default = row.prior or Prior("normal", (float(centre), 2.5 * row.unit))
-        rows[row.name] = replace(row, prior=default) if prior is None else _with_prior(row, prior)
-    described = {name: _describe(row) for name, row in rows.items() if not row.fixed}
-    _set_covariance_priors(rows, described, law, wishart, chosen)
-
-    processes = {}
-    for hazard in cox:
-        name = f"{hazard.prefix}.increments"
-        prior = overrides.get(name, by_role.get("increments"))
-        processes[hazard.prefix] = _gamma_process(hazard, cohort, name, prior)
-        described[name] = str(prior or f"gamma process around the crude rate, confidence {CONFIDENCE}, centred")
-        for (offset,) in hazard.baseline_names if prior else ():
-            rows[offset] = replace(rows[offset], centring={})
-    return ParameterTable(tuple(sorted(rows.values(), key=lambda row: row.fixed)), law, wishart, processes, described)
-
-
-def _aliases(row: Parameter) -> list[str]:
-    """Its own name, then the name of its group."""
-    group = {"sd": "sd", "correlation": "cor"}.get(
-        row.role, row.name.partition("[")[0] if row.name[-1] == "]" else row.name
-    )
-    return [row.name, group]
-
-
-def _describe(row: Parameter) -> str:
-    if row.shrunk_by:
-        return f"curvature penalty with scale {row.shrunk_by}"
-    is_cut = row.prior and row.role != "correlation" and (row.lower, row.upper) != row.prior.support
-    is_centred = row.prior_is_centred and len(row.centring) > 1
-    return f"{row.prior}{f' on ({row.lower:g}, {row.upper:g})' if is_cut else ''}{', centred' * is_centred}"
-
-
-def _with_prior(row: Parameter, prior: Prior) -> Parameter:
-    if prior.family == "gamma_process" and row.role == "piece":
-        confidence, increment = prior.arguments
-        prior = Prior("gamma", (confidence * increment, confidence * row.exposure), "exp")
-    if prior.family in ("gamma_process", "inv_wishart") or (prior.family == "lkj" and row.role != "correlation"):
-        raise InputError(f"The prior {prior} does not apply to {row.name}.")
-    natural = (1.0, np.inf) if row.role == "df" and prior.family == "uniform" else (row.lower, row.upper)
-    lower, upper = max(natural[0], prior.support[0]), min(natural[1], prior.support[1])
-    if lower >= upper:
-        raise InputError(f"The prior {prior} allows no value that {row.name} can take.")
-    if isfinite(lower) and not isfinite(row.lower):
-        row = replace(row, centring={}, unit=1.0)
-    return replace(row, prior=prior, lower=lower, upper=upper, prior_is_centred=False)
-
-
-def _wishart(overrides: Mapping[str, Prior], preset: str, law: EffectsLaw, has_own_priors: bool) -> Prior | None:
-    largest = max(map(law.blocks.count, law.blocks))
-    if "covariance" not in overrides:
-        return Prior("inv_wishart", (float(largest), 1.0)) if preset == "murawska" and not has_own_priors else None
-    prior = overrides["covariance"]
-    if prior.family != "inv_wishart" or prior.arguments[0] <= largest - 1 or has_own_priors:
-        raise InputError(
-            f"covariance takes inv_wishart(df, scale) with df above {largest - 1}, in place of priors on SDs and "
-            "correlations."
-        )
-    return prior
-
-
-def _set_covariance_priors(
-    rows: dict[str, Parameter],
-    described: dict[str, str],
-    law: EffectsLaw,
-    wishart: Prior | None,
-    chosen: Mapping[str, Prior | None],
-) -> None:
-    """LKJ is a product of beta laws on the partial correlations; an inverse Wishart is that times powers of SDs."""
-    for name, (_, column) in law.pairs.items():
-        block = law.blocks[column]
-        size, earlier = law.blocks.count(block), law.blocks[:column].count(block)
-        given = {chosen[other] for other, (_, at) in law.pairs.items() if law.blocks[at] == block} - {None}
-        prior = next(iter(given), None) or Prior("lkj", (2.0,))
-        if len(given) > 1 or (prior.family != "lkj" and size > 2):
-            raise InputError('The correlations of three or more effects share one prior: priors={"cor": "lkj(2)"}.')
-        if prior.family == "lkj":
-            shape = 1 - (wishart.arguments[0] + size + 1) / 2 if wishart else prior.arguments[0]
-            rows[name] = replace(rows[name], prior=Prior("symmetric_beta", (shape + (size - 2 - earlier) / 2,)))
-            described[name] = str(prior)
-    if wishart:
-        for name in law.sd_names:
-            rows[name] = replace(rows[name], prior=Prior("gamma", (-wishart.arguments[0], 0.0)))
-        described.update(dict.fromkeys([*law.sd_names, *law.pairs], f"covariance ~ {wishart}"))
-
-
-def _gamma_process(hazard: Hazard, cohort: Cohort, name: str, prior: Prior | None) -> GammaProcess:
-    assert isinstance(hazard.baseline, Cox)
-    jumps = hazard.baseline.jumps
-    if prior is None:
-        gaps = np.where(np.diff(jumps.real, prepend=-1) == 0, np.diff(jumps.imag, prepend=0), jumps.imag)
-        return GammaProcess(CONFIDENCE * np.exp(hazard.outcomes(cohort).log_rate) * gaps, CONFIDENCE)
-    if prior.family != "gamma_process":
-        raise InputError(f"{name} takes gamma_process(confidence, increment), not {prior}.")
-    confidence, increment = prior.arguments
-    return GammaProcess(np.full(len(jumps), confidence * increment), confidence)

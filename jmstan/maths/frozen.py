@@ -71,17 +71,15 @@ class FrozenModel:
         return self.state["changing"]
 
     def _hazard(self, number: int) -> Hazard:
-        cause, state = self.model.causes[number], self.state["causes"][self.model.causes[number].name]
+        cause = self.model.causes[number]
+        state = self.state["causes"][cause.name]
+        prefix = f"{cause.name}.baseline" if self.model.names_causes else "baseline"
         return Hazard(
             cause,
             number + 1,
             self._event_design(cause),
             replace(self.model.baselines[number], **state.get("baseline", {})),
-            cause.name
-            if cause.is_binary
-            else "baseline"
-            if isinstance(self.model.event, str)
-            else f"{cause.name}.baseline",
+            cause.name if cause.is_binary else prefix,
             self.trajectories,
             self.model.time,
         )
@@ -120,15 +118,9 @@ def freeze_designs(model: JointModel, cohort: Cohort) -> FrozenModel:
     for cause in model.causes:
         memory = {}
         frame = cohort.event_covariates.at(rows.subject, rows.start, names_in(*cause.covariates))
+        time = rows.stop if np.isfinite(rows.stop).all() else np.resize(cohort.markers[0].time, len(frame))
         for factor in cause.covariates:
-            memory[f"shape {factor}"] = learn_shape(
-                factor,
-                frame.assign(
-                    model.time,
-                    rows.stop if np.isfinite(rows.stop).all() else np.resize(cohort.markers[0].time, len(frame)),
-                ),
-                memory,
-            )
+            memory[f"shape {factor}"] = learn_shape(factor, frame.assign(model.time, time), memory)
         if np.prod([len(memory[f"shape {by}"]["levels"]) for by in cause.strata]) > MOST_STRATA:
             raise InputError(f"There are more than {MOST_STRATA} strata, which is the limit.")
         state["causes"][cause.name] = {"design": memory}

@@ -134,8 +134,14 @@ def outside_training_range(frozen: FrozenModel, cohort: Cohort) -> Array:
     return outside
 
 
-def flags(fit: Fit, reasons: Mapping[str, Array]) -> Array:
-    """The reasons for caution that hold for each row, as one text; empty for none."""
+def flags(fit: Fit, cases: Cases, extrapolated: Array, outside: Array, poor: Array) -> Array:
+    """The reasons for caution that hold for each row, as one text; empty for none. Masks have a row for each case."""
+    reasons = {
+        "the landmark is before entry": ~cases.entered[:, None],
+        "past the training follow-up": extrapolated,
+        "marker outside the training range": outside,
+        "poor resampling": poor,
+    }
     masks = np.broadcast_arrays(*reasons.values())
     codes = sum(mask.ravel().astype(int) << bit for bit, mask in enumerate(masks))
     always = ["the fit did not converge"] * (not fit.converged) + ["prior only"] * fit.settings["prior_only"]

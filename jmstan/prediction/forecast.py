@@ -82,13 +82,8 @@ def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, effort: E
     table = pd.DataFrame({"id": cases.ids.repeat(len(times)), "landmark": cases.landmark.repeat(len(times))})
     table["marker"], table["time"] = trajectory.marker.name, np.tile(times, len(cases))
     table[_COLUMNS] = summaries.reshape(-1, len(_COLUMNS))
-    reasons = {
-        "the landmark is before entry": ~cases.entered[:, None],
-        "past the training follow-up": (times > frozen.state["follow_up"]) & (not trajectory.marker.before_followup),
-        "marker outside the training range": outside,
-        "poor resampling": poor,
-    }
-    return table.assign(flag=flags(fit, reasons))
+    extrapolated = (times > frozen.state["follow_up"]) & (not trajectory.marker.before_followup)
+    return table.assign(flag=flags(fit, cases, extrapolated, outside, poor))
 
 
 def _measurements(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
-from jmstan.arrays import Array, Parameters, average_draws, count_draws, select_draws
+from jmstan.arrays import Array, Parameters, average_draws, by_draws, count_draws, select_draws
 from jmstan.maths.likelihood import Likelihood
 from jmstan.prediction.balance import Balance, standardise
 from jmstan.prediction.proposal import Proposal, propose, refine
@@ -188,11 +188,10 @@ def in_parts(
     function: Callable[[Parameters, Array], Array], parameters: Parameters, effects: Array, rows: int
 ) -> Array:
     """Evaluate on as many draws at a time as the memory allows for so many rows."""
-    step = max(1, int(4 * CELLS // (rows * effects.shape[2] + 1)))
+    step = int(4 * CELLS // (rows * effects.shape[2] + 1))
     if step >= effects.shape[3]:
         return function(parameters, effects)
-    spans = (slice(first, first + step) for first in range(0, effects.shape[3], step))
-    return np.concatenate([function(select_draws(parameters, span), effects[..., span]) for span in spans], axis=-1)
+    return np.concatenate([function(*part) for part in by_draws(parameters, effects, step)], axis=-1)
 
 
 def _evaluate(question: Question, parameters: Parameters, effects: Array) -> Array:

@@ -110,16 +110,10 @@ def predict_risk(
     horizon = np.repeat(horizons, len(causes))
     table = pd.DataFrame({"id": cases.ids.repeat(shape[1]), "landmark": cases.landmark.repeat(shape[1])})
     table["horizon"] = np.tile(horizon, len(cases))
-    if not isinstance(fit.model.event, str):
+    if fit.model.names_causes:
         table["cause"] = np.tile(causes, len(cases) * len(horizons))
     table[["risk", "median", "lower", "upper", "mcse"]] = summaries.reshape(-1, 5)
-    reasons = {
-        "the landmark is before entry": ~cases.entered[:, None],
-        "past the training follow-up": cases.landmark[:, None] + horizon > frozen.state["follow_up"],
-        "marker outside the training range": outside,
-        "poor resampling": poor,
-    }
-    table["flag"] = flags(fit, reasons)
+    table["flag"] = flags(fit, cases, cases.landmark[:, None] + horizon > frozen.state["follow_up"], outside, poor)
     return table, kept.reshape(-1, draws) if keep_draws else None
 
 

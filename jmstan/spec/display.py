@@ -34,18 +34,15 @@ def describe_model(model: JointModel) -> str:
         products = [" * ".join(_factor(model, cause, factor) for factor in term) for term in cause.terms[1:]]
         terms = [f"coef{number} * {product}" for number, product in enumerate(products, start=1)]
         by = f", one for each {' and '.join(str(s.children[0]) for s in cause.strata)}" if cause.strata else ""  # type: ignore[union-attr]
+        relative = f" * exp({' + '.join(terms)})" if terms else ""
         lines += [
             f"  {cause.name:<8} Surv({', '.join(map(str, cause.outcome))})",
-            f"           h(t) = h0(t){f' * exp({_plus(terms)})' if terms else ''}",
+            f"           h(t) = h0(t){relative}",
             f"           {baseline.describe()}{by}",
         ]
     preset, overrides = parse_priors(model.priors)
     lines.append(f"  priors   {'; '.join([preset, *(f'{name}: {prior}' for name, prior in overrides.items())])}")
     return "\n".join(lines)
-
-
-def _plus(terms: list[str]) -> str:
-    return " + ".join(terms)
 
 
 def _law(law: Law) -> str:

@@ -24,7 +24,7 @@ from jmstan.validation.landmark_cox import at_risk, landmark_risks
 if TYPE_CHECKING:
     from jmstan.fit import Fit
 
-Tables = tuple[Visits, Source | None]
+Sources = tuple[Visits, Source | None]
 # The joint model's rows, their risks by draw, and the comparator's rows.
 Predicted = tuple[pd.DataFrame, Array, list[pd.DataFrame]]
 _COLUMNS = ["model", "id", *KEYS, "risk", "flag"]
@@ -32,9 +32,9 @@ _COLUMNS = ["model", "id", *KEYS, "risk", "flag"]
 
 def evaluate_tables(
     fit: Fit,
-    tables: Tables,
+    tables: Sources,
     times: tuple[Any, Any],
-    comparator: bool | Tables,
+    comparator: bool | Sources,
     effort: Effort,
     drop: str | Iterable[str],
     check_units: bool,

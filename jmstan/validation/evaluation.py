@@ -13,7 +13,8 @@ import pandas as pd
 
 from jmstan.arrays import Array
 from jmstan.errors import InputError, check_names, listing
-from jmstan.validation.accuracy import CAUSE, MEASURES, OTHER_CAUSE, Accuracy, Window, score
+from jmstan.validation.accuracy import MEASURES, Accuracy, score
+from jmstan.validation.window import CAUSE, OTHER_CAUSE, Window
 
 JOINT, COMPARATOR = "joint", "landmark Cox"
 KEYS = ["landmark", "horizon", "cause"]

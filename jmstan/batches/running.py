@@ -1,50 +1,27 @@
-"""Many cohorts by many models, resumable. docs/batch.md describes the folder."""
+"""Fit every model to every cohort, and skip what is done."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
 
-from jmstan.cohort.sources import Tables, digest_tables, needed_columns, open_tables, split_tables
+from jmstan.batches.folder import Job, Record, claim, digest, finished, store, store_table, tabulate
+from jmstan.batches.splitting import split_tables
+from jmstan.cohort.sources import Tables, digest_tables, needed_columns, open_tables
 from jmstan.errors import EngineError, InputError
-from jmstan.files import write_table
 from jmstan.inference.fitting import fit_model
 from jmstan.inference.options import FitOptions
 from jmstan.model import JointModel
 from jmstan.parallel import Workers
 from jmstan.saving import as_netcdf
-from jmstan.storage import PathLike, replacing
-
-FORMAT = 1
-ESTIMATES = ["parameter", "mean", "sd", "q2.5", "q50", "q97.5", "ess_bulk", "ess_tail", "r_hat"]
-FACTS = ["converged", "divergences", "subjects", "events", "seed", "failure", "message", "file"]
-Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Job:
-    cohort: str
-    model: str
-    key: str = ""  # of everything that decides the result
-
-    @property
-    def stem(self) -> str:
-        """A file name that is safe, readable, and distinct even where letter case is not."""
-        readable = "--".join(
-            re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:40] or "x" for name in (self.cohort, self.model)
-        )
-        return f"{readable}-{_digest([self.cohort, self.model])[:8]}"
+from jmstan.storage import PathLike
 
 
 def batch(
@@ -80,13 +57,13 @@ def batch(
 
     def finish(job: Job, outcome: Exception | tuple[Record, bytes | None]) -> None:
         record, netcdf = (_failure(outcome), None) if isinstance(outcome, Exception) else outcome
-        records[job.stem] = _store(folder, job, record, netcdf)
+        records[job.stem] = store(folder, job, record, netcdf)
 
     def tasks() -> Iterator[tuple[Job, tuple[Any, ...]] | None]:
         for cohort, source in cohorts.items():
             for name, (model, settings) in plans.items():
                 job = Job(str(cohort), name)
-                settings = replace(settings, seed=int(_digest([seed, job.cohort, name])[:7], 16))
+                settings = replace(settings, seed=int(digest([seed, job.cohort, name])[:7], 16))
                 try:
                     tables = _load(model, source)
                 except (InputError, OSError) as error:
@@ -94,29 +71,21 @@ def batch(
                     yield None
                     continue
                 job = replace(
-                    job, key=_digest([version("jmstan"), model.to_dict(), asdict(settings), digest_tables(tables)])
+                    job, key=digest([version("jmstan"), model.to_dict(), asdict(settings), digest_tables(tables)])
                 )
-                if done := _finished(folder, job, save_fits):
+                if done := finished(folder, job, save_fits):
                     records[job.stem] = done
                 yield None if done else (job, (model, tables, settings, save_fits and folder is not None))
 
     with ExitStack() as stack:
         if folder is not None:
-            _claim(folder, stack)
+            claim(folder, stack)
         for job, outcome in Workers(workers, client, options.get("progress")).run(_fit_one, tasks(), len(jobs)):
             finish(job, outcome)
-        table = _table([records[job.stem] for job in jobs])
+        table = tabulate([records[job.stem] for job in jobs])
         if folder is not None:
-            write_table(table, folder / "estimates.csv")
-            _write_json(folder / "batch.json", {"format": FORMAT, "results": [job.stem for job in jobs]})
+            store_table(folder, table, jobs)
     return table
-
-
-def read_batch(folder: PathLike) -> pd.DataFrame:
-    """The table of the last batch that finished in this folder."""
-    folder = Path(folder).expanduser()
-    stems = _read_json(folder / "batch.json")["results"]
-    return _table([_read_json(folder / "results" / f"{Path(stem).name}.json") for stem in stems])
 
 
 def _plans(models: Any, seed: int, options: Mapping[str, Any]) -> dict[str, tuple[JointModel, FitOptions]]:
@@ -167,62 +136,3 @@ def _failure(error: Exception) -> Record:
         "message": f"{kind}{error}",
         "estimates": [],
     }
-
-
-def _claim(folder: Path, stack: ExitStack) -> None:
-    if (folder / "estimates.csv").exists() and not (folder / "results").is_dir():
-        raise InputError(f"{folder} holds an estimates.csv that no batch wrote. Choose another folder.")
-    (folder / "results").mkdir(parents=True, exist_ok=True)
-    try:
-        stack.enter_context(FileLock(folder / "results" / ".lock", timeout=0))
-    except Timeout:
-        raise InputError(f"Another batch is running in {folder}.") from None
-    for partial in (folder / "results").glob(".*.partial.*"):
-        partial.unlink()
-
-
-def _finished(folder: Path | None, job: Job, save_fits: bool) -> Record | None:
-    if folder is None or not (path := folder / "results" / f"{job.stem}.json").exists():
-        return None
-    try:
-        record = _read_json(path)
-    except json.JSONDecodeError:
-        return None
-    has_fit = not save_fits or (record["file"] and (folder / record["file"]).exists())
-    return record if record["key"] == job.key and record["status"] != "failed" and has_fit else None
-
-
-def _store(folder: Path | None, job: Job, record: Record, netcdf: bytes | None) -> Record:
-    file = f"results/{job.stem}.nc"
-    record = {"format": FORMAT, **asdict(job), **record, "file": file if netcdf else ""}
-    if folder is not None:
-        # The record goes first and comes back last, so it never describes another run's fit.
-        path = folder / "results" / f"{job.stem}.json"
-        path.unlink(missing_ok=True)
-        if netcdf:
-            with replacing(folder / file) as temporary:
-                temporary.write_bytes(netcdf)
-        _write_json(path, record)
-    return record
-
-
-def _table(records: list[Record]) -> pd.DataFrame:
-    rows = [record | estimate for record in records for estimate in record["estimates"] or [{}]]
-    table = pd.DataFrame(rows, columns=["cohort", "model", "status", *ESTIMATES, *FACTS])
-    return table.astype(dict.fromkeys(["divergences", "subjects", "events", "seed"], "Int64"))
-
-
-def _write_json(path: Path, record: Record) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(record), encoding="utf-8")
-
-
-def _read_json(path: Path) -> Record:
-    record = json.loads(path.read_text(encoding="utf-8"))
-    if record["format"] > FORMAT:
-        raise InputError(f"{path} has the newer format {record['format']}; this jmstan reads up to {FORMAT}.")
-    return record
-
-
-def _digest(parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import gzip
 import itertools
-import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +13,8 @@ import pandas as pd
 
 from jmstan import limits
 from jmstan.errors import InputError, check_names, listing, unknown
-from jmstan.formula.frame import label
-from jmstan.storage import PathLike, replacing
+from jmstan.files.cells import with_numbers
+from jmstan.storage import PathLike
 
 if TYPE_CHECKING:
     from jmstan.model import JointModel
@@ -23,12 +22,7 @@ if TYPE_CHECKING:
 TEXT = (".csv", ".tsv", ".txt", ".tab", ".gz")
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 STATISTICAL = {".sas7bdat": "sas7bdat", ".xpt": "xport", ".dta": "dta", ".sav": "sav", ".zsav": "sav"}
-WRITABLE = (".csv", ".tsv", ".xlsx", ".parquet")
-# How R, SAS and Stata write a missing value.
-MISSING = ("", "NA", "NaN", ".")
 HEADER_WITHIN = 50
-_NUMBER = r"[-+]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][-+]?\d+)?"
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+"
 
 
 def read_table(path: PathLike, model: JointModel | None = None, also: Collection[str] = ()) -> pd.DataFrame:
@@ -64,7 +58,7 @@ def read_table(path: PathLike, model: JointModel | None = None, also: Collection
     table.columns = _matched([str(name).strip() for name in table.columns], wanted)
     if id_column and id_column not in table:
         raise unknown(f"column of {path}", id_column, table.columns)
-    return _typed(table, path, id_column, wanted) if suffix in TEXT + SPREADSHEETS else table
+    return with_numbers(table, path, id_column, wanted) if suffix in TEXT + SPREADSHEETS else table
 
 
 def _read_text(file: Path, id_column: str | None) -> pd.DataFrame:
@@ -149,72 +143,3 @@ def _under_header(cells: pd.DataFrame, header: int) -> pd.DataFrame:
 def _matched(names: list[str], wanted: Sequence[str]) -> list[str]:
     spelling = {name.casefold(): name for name in wanted if name not in names}
     return [name if name in wanted else spelling.get(name.casefold(), name) for name in names]
-
-
-def _typed(table: pd.DataFrame, path: PathLike, id_column: str | None, wanted: Sequence[str]) -> pd.DataFrame:
-    """Text cells to numbers, where a whole column is numbers. Each distinct cell is looked at once."""
-    places = [place for place, name in enumerate(table.columns) if name in wanted or not wanted]
-    cells = {}
-    for place in places:
-        codes, distinct = pd.factorize(table.iloc[:, place].fillna(""))
-        texts = pd.Series(distinct, dtype=object).str.strip()
-        cells[place] = codes, texts.mask(texts.isin(MISSING))
-
-    def every(texts: pd.Series, pattern: str) -> bool:
-        return all(texts.dropna().astype(str).str.fullmatch(pattern))
-
-    def is_plain(texts: pd.Series, sign: str) -> bool:
-        """Whether the sign must be the decimal one, and could not be grouping thousands."""
-        return every(texts, _NUMBER.format(sign)) and not every(texts, rf"[-+]?\d+|{_GROUPED.format(sign)}")
-
-    has_commas = any(is_plain(texts, ",") for place, (_, texts) in cells.items() if table.columns[place] != id_column)
-    table = table.copy()
-    for place, (codes, texts) in cells.items():
-        name = table.columns[place]
-        if name == id_column and every(texts, r"\d+\.0"):  # whole numbers that passed through floats
-            texts = texts.astype(object).map(lambda text: text[:-2], na_action="ignore")
-        if every(texts, r"0|-?[1-9]\d{0,14}"):
-            texts = texts.astype(
-                float if texts.isna().any() and name != id_column else "Int64" if texts.isna().any() else int
-            )
-        elif name == id_column or texts.str.match(r"0\d").any():
-            pass
-        elif has_commas and every(texts, _NUMBER.format(",")):
-            texts = texts.str.replace(",", ".").astype(float)
-        elif every(texts, _NUMBER.format(r"\.")):
-            if has_commas and not is_plain(texts, r"\."):
-                shown = listing(texts[texts.str.contains(".", regex=False, na=False)], 3)
-                raise InputError(
-                    f"{path} has decimal commas, so {shown} in {name} could be thousands. Write one style."
-                )
-            texts = texts.astype(float)
-        table.isetitem(place, texts.iloc[codes].reset_index(drop=True))
-    return table
-
-
-def write_table(table: pd.DataFrame, path: PathLike | None = None) -> None:
-    """Write CSV to standard output, or a file by its ending, atomically. Text stays text in a spreadsheet."""
-    suffix = ".csv" if path is None else Path(path).suffix.lower()
-    check_names("output type", [suffix], WRITABLE)
-    if suffix in (".csv", ".tsv"):
-        texts = table.select_dtypes(exclude=["number", "bool"]).columns
-        table = table.assign(**{name: table[name].astype(object).map(_defused, na_action="ignore") for name in texts})
-    if path is None:
-        table.to_csv(sys.stdout, index=False, lineterminator="\n")
-        return
-    with replacing(path) as temporary:
-        if suffix == ".parquet":
-            table.to_parquet(temporary, index=False)
-        elif suffix == ".xlsx":
-            if len(table) >= 2**20:
-                raise InputError(f"{len(table):,} rows do not fit in a worksheet. Write CSV or Parquet.")
-            as_text = {"options": {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}}
-            table.to_excel(temporary, index=False, engine="xlsxwriter", engine_kwargs=as_text)
-        else:
-            table.to_csv(temporary, index=False, sep="\t" if suffix == ".tsv" else ",")
-
-
-def _defused(cell: object) -> object:
-    """A spreadsheet would run a cell such as =1+1. A leading apostrophe marks it as text."""
-    runs = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
-    return f"'{label(cell)}" if runs else cell

@@ -1,0 +1,1 @@
+"""Many cohorts by many models."""

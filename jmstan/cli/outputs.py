@@ -1,0 +1,55 @@
+"""The files that commands write."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jmstan.errors import InputError, check_names
+from jmstan.files.writing import WRITABLE
+from jmstan.storage import replacing
+
+_INPUTS = (
+    "model",
+    "models",
+    "fit",
+    "visits",
+    "subjects",
+    "training_visits",
+    "training_subjects",
+    "parameters",
+    "checkpoint",
+)
+
+
+def check_outputs(given: Namespace) -> None:
+    """Before any work: the output can be written, and is not an input."""
+    if given.command in ("check", "batch") or not getattr(given, "output", None):
+        return
+    inputs = [name for key in _INPUTS for name in np.ravel(getattr(given, key, None) or [])]
+    paths = {
+        Path(spelling).resolve()
+        for name in inputs
+        for spelling in (name, name.partition("=")[2], name.partition("#")[0])
+    }
+    for output in simulated_paths(given) if given.command == "simulate" else [Path(given.output)]:
+        if output.resolve() in paths:
+            raise InputError(f"The output {output} is also an input. Choose another name.")
+        if output.is_dir() or not output.resolve().parent.is_dir():
+            raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
+    if given.command in ("summary", "predict", "evaluate"):
+        check_names("output type", [Path(given.output).suffix.lower()], WRITABLE)
+
+
+def simulated_paths(given: Namespace) -> list[Path]:
+    return [Path(f"{given.output}_{name}.csv") for name in ("visits", "subjects")]
+
+
+def save_picture(axes: Any, path: Path) -> None:
+    figure = np.ravel(axes)[0].figure
+    check_names("picture type", [path.suffix.lower()[1:]], figure.canvas.get_supported_filetypes())
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=150)
