@@ -82,6 +82,6 @@ def larger_models():
 
 def scale():
     for size in (2500, 25_000, 100_000):
-        show(
-            "Simulated grafts, N-N with value and slope, at the defaults", {size: alone(fit, f"graft:{size} nn slope")}
-        )
+        # The simulator's rounding puts a few visits just after exit.
+        row = alone(fit, f"graft:{size} nn slope", options={"drop": "after_exit"})
+        show("Simulated grafts, N-N with value and slope, at the defaults", {size: row})

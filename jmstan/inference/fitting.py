@@ -78,15 +78,16 @@ def fit_cohort(
 ) -> Fit:
     """`known` is an earlier fit's estimate, at which the chains start."""
     seed = secrets.randbelow(2**31) if options.seed is None else options.seed
+    count = options.draws_for(len(cohort))
     # The matrices are small: further BLAS threads would only spin, and make sums depend on the machine.
     with threadpool_limits(1):
         posterior, notes = prepare(model, cohort, options)
         if options.method != "nuts":
             draws, diagnostics = fit_two_stages(
-                posterior, options.method, options.draws, options.mend, np.random.default_rng(seed)
+                posterior, options.method, count, options.mend, np.random.default_rng(seed)
             )
         elif options.prior_only:
-            drawn = draw_prior(posterior.table, options.chains * options.draws, np.random.default_rng(seed))
+            drawn = draw_prior(posterior.table, options.chains * count, np.random.default_rng(seed))
             draws = Draws({name: x.reshape(options.chains, -1, *x.shape[1:]) for name, x in drawn.items()})
             diagnostics = Diagnostics()
         else:
@@ -101,7 +102,7 @@ def fit_cohort(
         counts=count_cohort(posterior.frozen, cohort),
         notes=tuple(notes),
         prior_texts=dict(posterior.table.described) if options.method == "nuts" else {},
-        settings=_picked(replace(options, seed=seed), _RECORDED),
+        settings=_picked(replace(options, seed=seed, draws=count), _RECORDED),
         versions={name: version(name) for name in ("jmstan", "numpy", engine)},
         cohort=cohort,
         tables=tables,
@@ -115,15 +116,16 @@ def fit_cohort(
 def _nuts(
     posterior: Posterior, options: FitOptions, seed: int, known: Parameters, checkpoint: Checkpoint | None
 ) -> tuple[int, Draws, Diagnostics]:
+    count = options.draws_for(len(posterior.cohort))
     stored = checkpoint.read(options.seed) if checkpoint else None
     seed, rng, progress = stored or (seed, np.random.default_rng(seed), None)
 
     def record(progress: Progress) -> None:
         if checkpoint:
-            checkpoint.write(seed, rng, progress, is_last=len(progress.draws) >= options.draws * progress.factor)
+            checkpoint.write(seed, rng, progress, is_last=len(progress.draws) >= count * progress.factor)
 
     engine = make_engine(options.engine, stan_source(posterior.frozen))
-    steps = options.warmup + options.draws
+    steps = options.warmup + count
     # The limit is set again, as this may run in a process of its own.
     with threadpool_limits(1), progress_bar(options.progress, total=steps, unit="draw") as bar:
         sampler = Sampler(posterior, engine, options, rng, bar)

@@ -13,6 +13,7 @@ from jmstan.errors import InputError, check_count, check_names, listing, lists_a
 TWO_STAGE_METHODS = ("plug-in", "two-stage", "two-stage-published")
 METHODS = ("nuts", *TWO_STAGE_METHODS)
 MOST_NODES = 64
+MANY_SUBJECTS = 10_000
 _NUTS_ONLY = ("engine", "chains", "warmup", "target_accept", "nodes", "cores", "prior_only", "checkpoint")
 
 
@@ -24,7 +25,8 @@ class FitOptions:
     seed: fixes every random number. By default a new one, which the fit records.
     method: "nuts", or for markers measured before follow-up "two-stage", "plug-in" or "two-stage-published".
     engine: "stanli" (no compiler) or "cmdstan".
-    chains, draws, warmup: draws and warm-up are per chain. Mending may add to both.
+    chains, draws, warmup: draws and warm-up are per chain. Mending may add to both. There are 1,000 draws by
+        default, and for NUTS 500 above 10,000 subjects.
     target_accept: the step size is tuned to this acceptance rate.
     nodes: quadrature nodes for each smooth piece of follow-up. By default the fewest that are accurate enough.
     cores: how many chains run at once. By default as many as there are cores. It does not change the result.
@@ -41,7 +43,7 @@ class FitOptions:
     method: str = "nuts"
     engine: str = "stanli"
     chains: int = 4
-    draws: int = 1000
+    draws: int | None = None
     warmup: int = 150
     target_accept: float = 0.8
     nodes: int | None = None
@@ -57,9 +59,9 @@ class FitOptions:
     def __post_init__(self) -> None:
         check_names("method", [self.method], METHODS)
         check_names("engine", [self.engine], ENGINES)
-        counts = {"seed": (0, 2**63 - 1), "nodes": (1, MOST_NODES), "cores": (1, 4096)}
+        counts = {"seed": (0, 2**63 - 1), "nodes": (1, MOST_NODES), "cores": (1, 4096), "draws": (10, 1_000_000)}
         counts = {name: bounds for name, bounds in counts.items() if getattr(self, name) is not None}
-        for name, bounds in {**counts, "chains": (1, 64), "draws": (10, 1_000_000), "warmup": (30, 100_000)}.items():
+        for name, bounds in {**counts, "chains": (1, 64), "warmup": (30, 100_000)}.items():
             check_count(name, getattr(self, name), *bounds)
             object.__setattr__(self, name, int(getattr(self, name)))
         if not isinstance(self.target_accept, Real) or not 0.5 <= self.target_accept < 1:
@@ -74,3 +76,8 @@ class FitOptions:
                 f"{listing(changed)} does not apply to method={self.method!r}. Valid: {listing(valid, 20)}."
             )
         object.__setattr__(self, "drop", (self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
+
+    def draws_for(self, subjects: int) -> int:
+        """A large cohort's draws are dear, and half as many usually pass the checks. If not, mending doubles them."""
+        is_dear = subjects > MANY_SUBJECTS and self.method == "nuts" and not self.prior_only
+        return self.draws or (500 if is_dear else 1000)

@@ -63,7 +63,7 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
     """`record` is called after every block."""
     while True:
         integrals = Integrals(sampler.posterior, progress.tuning.nodes, progress.tuning.guide)
-        wanted = sampler.options.draws * progress.factor
+        wanted = sampler.draws * progress.factor
         sampler.bar.total = sampler.bar.n + wanted - len(progress.draws)
         sampler.bar.set_description("mending" if progress.mends else "sampling")
         if len(progress.draws) <= BLOCK_DRAWS < wanted:
@@ -139,6 +139,4 @@ def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress 
         tuned = sampler.tune(tuning, progress.target_accept, careful=True)
         return restart("full-length trajectories", tuned, progress.target_accept)
     factor = 2 * progress.factor
-    return replace(
-        progress, factor=factor, mends=(*progress.mends, f"{factor * sampler.options.draws} draws per chain")
-    )
+    return replace(progress, factor=factor, mends=(*progress.mends, f"{factor * sampler.draws} draws per chain"))

@@ -35,6 +35,10 @@ class Sampler:
     rng: np.random.Generator
     bar: tqdm
 
+    @property
+    def draws(self) -> int:
+        return self.options.draws_for(len(self.posterior.cohort))
+
     @contextmanager
     def bound(self, tuning: Tuning) -> Iterator[Target]:
         with self.engine(self.posterior.stan_data(tuning.whitening, tuning.nodes, tuning.guide)) as target:
