@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import jmstan as jm
 from jmstan.arrays import select_draws
-from jmstan.checks.loo import subject_densities
+from jmstan.checks.loo import leave_one_out, subject_densities
 from jmstan.maths.likelihood import Likelihood
 from jmstan.prediction.proposal import propose
 from tests import brute_force
@@ -121,6 +121,15 @@ def test_loo_agrees_with_refitting_without_the_subject():
     densities = subject_densities(likelihood, propose(likelihood, means), without.draws.flat, 1)[0]
     assert chosen.p_loo > 0.3
     assert chosen.elpd == pytest.approx(special.logsumexp(densities) - np.log(densities.size), abs=0.2)
+
+
+def test_loo_with_few_draws_for_ordinary_subjects_equals_loo_with_all(robust_fit, monkeypatch):
+    quick = robust_fit.loo()
+    monkeypatch.setattr("jmstan.checks.loo.SMALL_P_LOO", -np.inf)
+    full = leave_one_out(robust_fit)
+    assert 0.3 < (quick.pointwise.elpd != full.pointwise.elpd).mean() < 1
+    assert (quick.pointwise.elpd - full.pointwise.elpd).abs().max() < 0.1
+    assert quick.elpd == pytest.approx(full.elpd, abs=1)
 
 
 def test_compare_prefers_heavy_tails_on_pbc_and_refuses_other_data(normal_fit, robust_fit, pbc):

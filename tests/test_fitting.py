@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import jmstan as jm
-from jmstan.inference import checkpoint
+from jmstan.inference import checkpoint, sampling, tuning
 from jmstan.inference.diagnostics import check_draws, mixing_table
+from jmstan.inference.whitening import Whitening
 from tests.models import LINE, QUICK, pbc_model, small_pbc
 from tests.options import MODELS, tables_for
 
@@ -56,6 +57,36 @@ def test_divergences_are_mended_by_a_smaller_step():
     assert model.fit(*tables, **options, mend=False, require_convergence=False).diagnostics.divergences > 0
     mended = model.fit(*tables, **options).diagnostics
     assert mended.divergences == 0 and any("a smaller step" in mend for mend in mended.mends)
+
+
+def test_slow_mixing_lengthens_the_trajectories_and_keeps_the_posterior(normal_fit, pbc, monkeypatch):
+    monkeypatch.setattr(sampling, "GOOD_MIXING", np.inf)
+    fit = normal_fit.model.fit(*pbc, seed=2)
+    steps, summary, expected = fit.draws.statistics["n_steps"], fit.summary(), normal_fit.summary()
+    assert (steps[:, :250].max(), steps[:, 250:].max()) == (7, 15)
+    assert ((summary["mean"] - expected["mean"]) / expected.sd).abs().max() < 0.1
+    assert (summary.sd / expected.sd - 1).abs().max() < 0.1
+
+
+def test_a_change_of_pace_leaves_the_chains_where_they_are():
+    rng = np.random.default_rng(1)
+    whitening = replace(Whitening.plain(np.ones(3), rng.normal(size=(3, 3)), 5, 2), shear=rng.normal(size=(5, 2, 3)))
+    before = tuning.Tuning(whitening, rng.normal(size=(4, 13)), 0.1, 3, 4, {})
+    hasty = before.shortened(1.1, True, 10)
+    for after in (hasty, hasty.lengthened(), hasty.lengthened(step=0.7)):
+        assert after.haste > 1
+        for name in ("scale", "shear"):
+            moved, still = (getattr(each.whitening, name) @ each.positions[:, :3].T for each in (after, before))
+            np.testing.assert_allclose(moved, still)
+
+
+def test_a_large_cohort_gets_fewer_draws_unless_asked(monkeypatch):
+    monkeypatch.setattr("jmstan.inference.options.MANY_SUBJECTS", 59)
+    options = QUICK | {"draws": None}
+    fit = pbc_model().fit(*small_pbc(60), **options)
+    assert len(fit.draws) == fit.settings["draws"] == 500
+    assert len(pbc_model().fit(*small_pbc(59), **options).draws) == 1000
+    assert len(pbc_model().fit(*small_pbc(60), **QUICK).draws) == QUICK["draws"]
 
 
 @pytest.mark.parametrize(

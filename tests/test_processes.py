@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from jmstan.engines import stanli_engine
 from jmstan.resources import STAN_MODELS
 from tests.models import QUICK, pbc_model, small_pbc
 from tests.test_batch import wait_until
@@ -51,6 +52,17 @@ def test_two_runs_at_once_agree_and_write_nothing_into_the_package(tmp_path):
     ]
     assert outputs[0] == outputs[1] != ""
     assert sorted(STAN_MODELS.rglob("*")) == before
+
+
+def test_a_fit_is_the_same_with_an_empty_a_filled_or_an_unusable_cache(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    summaries = []
+    for folder in ("cache", "cache", "file/cache"):
+        monkeypatch.setenv("JMSTAN_CACHE", str(tmp_path / folder))
+        stanli_engine.load.cache_clear()
+        summaries.append(pbc_model().fit(*small_pbc(), **QUICK).summary())
+        assert len(list((tmp_path / "cache").iterdir())) == 1
+    assert all(summary.equals(summaries[0]) for summary in summaries)
 
 
 def test_fits_in_threads_equal_one_in_the_main_thread():

@@ -12,7 +12,7 @@ import pandas as pd
 from arviz_stats.base import array_stats
 from threadpoolctl import threadpool_limits
 
-from jmstan.arrays import Array, Parameters, average_draws, count_draws, select_draws, spread
+from jmstan.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread
 from jmstan.baselines import Cox, Piecewise
 from jmstan.baselines.base import MOST_CUTS, inner_quantiles
 from jmstan.checks.baseline import baseline_steps
@@ -21,13 +21,15 @@ from jmstan.cohort.cohort import Cohort
 from jmstan.errors import InputError, listing
 from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.likelihood import Likelihood
+from jmstan.prediction.particles import particles_by_chunk
 from jmstan.prediction.proposal import Proposal, propose
-from jmstan.prediction.resampling import chunks, in_parts
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
 
-DRAWS = 1000
+# Every subject gets the first number of draws, and one with more influence than this the second.
+DRAWS = (250, 1000)
+SMALL_P_LOO, SMALL_K = 0.05, 0.4
 PARTICLES = (32, 256)
 LARGEST_VARIANCE = 0.1
 SUBJECTS_AT_ONCE = 2000
@@ -89,19 +91,29 @@ def leave_one_out(fit: Fit) -> Loo:
     cohort, flat = fit.training(), fit.draws.flat
     if fit.settings["method"] != "nuts":
         raise InputError('LOO needs the joint posterior, so fit with method="nuts".')
-    frozen, parameters = _with_densities(fit.frozen, cohort, select_draws(flat, spread(count_draws(flat), DRAWS)))
+    frozen, parameters = _with_densities(fit.frozen, cohort, select_draws(flat, spread(count_draws(flat), DRAWS[-1])))
     guide, columns = average_draws(parameters), np.empty((3, len(cohort)))
     with threadpool_limits(1):
-        for rows in np.array_split(np.arange(len(cohort)), -(-len(cohort) // SUBJECTS_AT_ONCE)):
+        for rows in batches(len(cohort), SUBJECTS_AT_ONCE):
             likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
-            densities, variance = subject_densities(
-                likelihood, propose(likelihood, guide), parameters, fit.settings["seed"]
-            )
-            elpd, pareto_k, p_loo = array_stats.loo(densities[:, None, :])
-            # Noise of variance v in the log densities lowers a harmonic mean by v, and leaves the plain mean alone.
-            columns[:, rows] = elpd + variance, p_loo - variance, pareto_k
+            columns[:, rows] = _pointwise(likelihood, propose(likelihood, guide), parameters, fit.settings["seed"])
     table = pd.DataFrame({"id": cohort.ids, "elpd": columns[0], "p_loo": columns[1], "pareto_k": columns[2]})
     return Loo(by_id(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7))
+
+
+def _pointwise(likelihood: Likelihood, proposal: Proposal, parameters: Parameters, seed: int) -> Array:
+    """Rows of elpd, p_loo and Pareto k."""
+    result, pending = np.empty((3, likelihood.size)), np.arange(likelihood.size)
+    for count in DRAWS:
+        some = select_draws(parameters, spread(count_draws(parameters), count))
+        densities, variance = subject_densities(likelihood.of(pending), proposal.of(pending), some, seed)
+        elpd, pareto_k, p_loo = array_stats.loo(densities[:, None, :])
+        # Noise of variance v in the log densities lowers a harmonic mean by v, and leaves the plain mean alone.
+        result[:, pending] = elpd + variance, p_loo - variance, pareto_k
+        pending = pending[~((p_loo - variance < SMALL_P_LOO) & (pareto_k < SMALL_K))]
+        if not len(pending) or count >= count_draws(parameters):
+            break
+    return result
 
 
 def subject_densities(
@@ -110,11 +122,10 @@ def subject_densities(
     """log p(a subject's data | parameters) as (subjects, draws), and each subject's Monte Carlo variance."""
     draws, pending = count_draws(parameters), np.arange(likelihood.size)
     densities, variance = np.empty((likelihood.size, draws)), np.empty(likelihood.size)
-    rows = likelihood.rows + 2 * len(likelihood.law)
     for particles in PARTICLES:
-        for chunk in chunks(pending, rows[pending] * particles * draws):
-            effects, log_density = proposal.of(chunk).sample(parameters, particles, seed)
-            log_weights = in_parts(likelihood.of(chunk).log_joint, parameters, effects, rows[chunk].sum()) - log_density
+        part = likelihood.of(pending), proposal.of(pending)
+        for places, _, log_weights in particles_by_chunk(*part, parameters, particles, seed):
+            chunk = pending[places]
             top = log_weights.max(axis=1)
             first, second = (np.exp(log_weights[:, half::2] - top[:, None]).mean(axis=1) for half in (0, 1))
             densities[chunk] = top + np.log((first + second) / 2)

@@ -13,14 +13,14 @@ from jmstan.cohort.cohort import Cohort
 from jmstan.errors import InputError
 from jmstan.inference.draws import Draws
 from jmstan.maths.likelihood import Likelihood
+from jmstan.prediction.particles import particles_by_chunk
 from jmstan.prediction.proposal import propose
-from jmstan.prediction.resampling import chunks, in_parts
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
 
 DRAWS = 200
-PARTICLES = 64
+PARTICLES = 32
 
 
 def reattach(fit: Fit, cohort: Cohort) -> Fit:
@@ -33,12 +33,9 @@ def reattach(fit: Fit, cohort: Cohort) -> Fit:
     rng, effects = np.random.default_rng(seed), np.empty((len(cohort), len(fit.frozen.effects), draws), np.float32)
     with threadpool_limits(1):
         likelihood = Likelihood.of_outcomes(fit.frozen, cohort, max(fit.diagnostics.nodes, 3), guide)
-        proposal, rows = propose(likelihood, guide), likelihood.rows + 2 * effects.shape[1]
-        for chunk in chunks(np.arange(len(cohort)), rows * PARTICLES * draws):
-            particles, log_density = proposal.of(chunk).sample(parameters, PARTICLES, seed)
-            log_weights = (
-                in_parts(likelihood.of(chunk).log_joint, parameters, particles, rows[chunk].sum()) - log_density
-            )
+        for chunk, particles, log_weights in particles_by_chunk(
+            likelihood, propose(likelihood, guide), parameters, PARTICLES, seed
+        ):
             picks = (log_weights + rng.gumbel(size=log_weights.shape)).argmax(axis=1)
             effects[chunk] = np.take_along_axis(particles, picks[:, None, None], axis=2)[:, :, 0]
     by_chain = effects.transpose(2, 0, 1).reshape(chains, -1, *effects.shape[:2])

@@ -122,7 +122,7 @@ def _nuts(
 
     def record(progress: Progress) -> None:
         if checkpoint:
-            checkpoint.write(seed, rng, progress, is_last=len(progress.draws) >= count * progress.factor)
+            checkpoint.write(seed, rng, progress, is_last=len(progress.draws) >= int(count * progress.factor))
 
     engine = make_engine(options.engine, stan_source(posterior.frozen))
     steps = options.warmup + count

@@ -78,6 +78,6 @@ class FitOptions:
         object.__setattr__(self, "drop", (self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
 
     def draws_for(self, subjects: int) -> int:
-        """A large cohort's draws are dear, and half as many usually pass the checks. If not, mending doubles them."""
+        """A large cohort's draws are dear, and half as many often pass the checks. If not, mending adds more."""
         is_dear = subjects > MANY_SUBJECTS and self.method == "nuts" and not self.prior_only
         return self.draws or (500 if is_dear else 1000)

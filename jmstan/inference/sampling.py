@@ -19,10 +19,10 @@ from jmstan.inference.warmup import Sampler
 
 # The budget: acceptance rates to fall back on, and how many times the asked draws.
 CAREFUL_ACCEPTS = (0.95, 0.99)
-MOST_DRAWS_FACTOR = 8
-SHORTER = "a smaller step"
+DRAWS_FACTORS = (1.5, 2, 3, 4, 6, 8)
+SHORTER, MORE = "a smaller step", "draws per chain"
 # Effective draws for each draw.
-GOOD_MIXING, SLOW_MIXING = 0.2, 0.1
+GOOD_MIXING, SLOW_MIXING = 0.25, 0.1
 BLOCK_CELLS = 15_000_000
 BLOCK_DRAWS = 250
 
@@ -33,7 +33,7 @@ class Progress:
 
     tuning: Tuning
     target_accept: float
-    factor: int = 1  # of the asked draws
+    factor: float = 1  # of the asked draws
     draws: Draws = field(default_factory=Draws)
     mends: tuple[str, ...] = ()
 
@@ -63,7 +63,7 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
     """`record` is called after every block."""
     while True:
         integrals = Integrals(sampler.posterior, progress.tuning.nodes, progress.tuning.guide)
-        wanted = sampler.draws * progress.factor
+        wanted = int(sampler.draws * progress.factor)
         sampler.bar.total = sampler.bar.n + wanted - len(progress.draws)
         sampler.bar.set_description("mending" if progress.mends else "sampling")
         if len(progress.draws) <= BLOCK_DRAWS < wanted:
@@ -133,10 +133,11 @@ def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress 
     accept = next((rate for rate in CAREFUL_ACCEPTS if rate > progress.target_accept), None)
     if accept and (found.divergences or found.e_bfmi < E_BFMI):
         return restart(f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept)
-    if found.divergences or found.quadrature_error > QUADRATURE or progress.factor >= MOST_DRAWS_FACTOR:
+    if found.divergences or found.quadrature_error > QUADRATURE or progress.factor >= DRAWS_FACTORS[-1]:
         return None
     if tuning.max_depth < FULL_DEPTH and found.ess_bulk < SLOW_MIXING * draws.size:
         tuned = sampler.tune(tuning, progress.target_accept, careful=True)
         return restart("full-length trajectories", tuned, progress.target_accept)
-    factor = 2 * progress.factor
-    return replace(progress, factor=factor, mends=(*progress.mends, f"{factor * sampler.draws} draws per chain"))
+    factor = next(factor for factor in DRAWS_FACTORS if factor > progress.factor)
+    earlier = tuple(mend for mend in progress.mends if not mend.endswith(MORE))
+    return replace(progress, factor=factor, mends=(*earlier, f"{int(factor * sampler.draws)} {MORE}"))

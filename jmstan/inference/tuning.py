@@ -11,8 +11,9 @@ from jmstan.inference.whitening import Whitening
 
 FULL_DEPTH = 10
 # By how tangled the effects are with the parameters: how far they must travel in one draw, in posterior SDs.
-# The first distance is for Gaussian markers and effects; heavy tails take longer to explore.
-TRAVEL = {2.0: (0.5, 1.5), 3.5: (3.0, 3.0)}
+# The first distance is for Gaussian markers and effects. Their tangle overstates the need, as a large cohort's few
+# outliers inflate it.
+TRAVEL = {2.0: (0.5, 1.5), 3.5: (0.5, 3.0)}
 
 
 @dataclass(frozen=True)

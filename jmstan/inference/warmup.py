@@ -87,7 +87,7 @@ class Sampler:
                 if check_nodes and Integrals(posterior, tuning.nodes, tuning.guide).error(parameters, effects) > ROUGH:
                     raise EngineError(f"The hazard is too steep to integrate with {tuning.nodes} nodes.")
                 swells = number > 0 and not careful and not posterior.all_gaussian
-                refined = refine(target, tuning.whitening, run.position, swells)
+                refined = refine(target, tuning.whitening, run.position, swells, tuning.haste)
             guide, tangle = average_draws(parameters), np.inf if careful else refined.tangle
             tuning = replace(tuning, whitening=refined.whitening, positions=refined.positions, guide=guide, haste=1.0)
             del run

@@ -112,8 +112,8 @@ def at_the_mode(target: Target, whitening: Whitening, starts: Array, held: Array
     return replace(whitening, location=whitening.location + whitening.scale @ origin[:size], scale=scale)
 
 
-def refine(target: Target, whitening: Whitening, draws: Array, swells: bool) -> Refined:
-    """A better map, from (chains, draws, dimension) positions under this one."""
+def refine(target: Target, whitening: Whitening, draws: Array, swells: bool, haste: float) -> Refined:
+    """A better map, from (chains, draws, dimension) positions under this one, in which u has an SD near 1 / haste."""
     positions = draws.reshape(-1, draws.shape[2])
     population, own = whitening.split(positions - positions.mean(axis=0))
     centre, middle = whitening.split(positions.mean(axis=0, keepdims=True))
@@ -129,7 +129,8 @@ def refine(target: Target, whitening: Whitening, draws: Array, swells: bool) -> 
     own, own_slope = own / growth, own_slope * growth
     if not abs(population_slope).max() < WILDEST_SLOPE:
         raise EngineError("The chains ran off to where the density is not smooth. Check the data for wild values.")
-    scale, tangle = _balance(population, population_slope)
+    scale, tangle = _balance(population * haste, population_slope / haste)
+    scale /= haste
     stretch = ((own.var(axis=2) + 1 / len(positions)) / (own_slope.var(axis=2) + 1 / len(positions))) ** 0.25
 
     last = np.arange(1, len(draws) + 1) * draws.shape[1] - 1

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
-from jmstan.arrays import Array, Parameters, average_draws, by_draws, count_draws, select_draws
+from jmstan.arrays import Array, Parameters, average_draws, count_draws, select_draws
 from jmstan.maths.likelihood import Likelihood
 from jmstan.prediction.balance import Balance, standardise
+from jmstan.prediction.particles import chunks, draw_particles, in_parts
 from jmstan.prediction.proposal import Proposal, propose, refine
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ NODES = (3, 6, 12, 24, 48)
 QUADRATURE_ERROR = 2e-4
 LEAST_EFFECTIVE_PARTICLES = 4.0
 SMALL_BIAS, LARGEST_BIAS = 0.001, 0.005
-CELLS = 800_000
 
 
 class Question(Protocol):
@@ -155,9 +155,8 @@ class Resampler:
         likelihood: Likelihood,
         question: Question,
     ) -> Particles:
-        effects, log_density = proposal.sample(parameters, particles, self.seed)
-        draws = log_density.shape[2]
-        log_weights = in_parts(likelihood.log_joint, parameters, effects, likelihood.rows.sum()) - log_density
+        effects, log_weights = draw_particles(likelihood, proposal, parameters, particles, self.seed)
+        draws = log_weights.shape[2]
         values = in_parts(partial(_evaluate, question), parameters, effects, question.rows.sum())
         weights = _normalise(log_weights)
 
@@ -176,22 +175,6 @@ class Resampler:
         return Particles(
             subjects, parameters, effects, weights, values, balance.mean(by_draw), np.hypot(noise, bias), poor
         )
-
-
-def chunks(chosen: Array, cells: Array) -> list[Array]:
-    """Runs of subjects whose arrays stay near the processor's cache."""
-    group = (np.cumsum(cells) - cells) // CELLS
-    return np.split(chosen, np.flatnonzero(np.diff(group)) + 1) if len(chosen) else []
-
-
-def in_parts(
-    function: Callable[[Parameters, Array], Array], parameters: Parameters, effects: Array, rows: int
-) -> Array:
-    """Evaluate on as many draws at a time as the memory allows for so many rows."""
-    step = int(4 * CELLS // (rows * effects.shape[2] + 1))
-    if step >= effects.shape[3]:
-        return function(parameters, effects)
-    return np.concatenate([function(*part) for part in by_draws(parameters, effects, step)], axis=-1)
 
 
 def _evaluate(question: Question, parameters: Parameters, effects: Array) -> Array:
