@@ -25,7 +25,11 @@ def load(source: str) -> Engine:
 
     @contextmanager
     def bind(data: Mapping[str, Any]) -> Iterator[Target]:
-        yield _Target(stanli.Model(mir=program, data=as_json(data)))
+        target = _Target(stanli.Model(mir=program, data=as_json(data)))
+        try:
+            yield target
+        finally:
+            del target.model  # a large cohort's is large, and the caller's name for it outlives the block
 
     return bind
 

@@ -53,15 +53,11 @@ class Integrals:
         """The sum of all cumulative hazards and event terms, by draw, with the sign of the log likelihood."""
         total = np.zeros(effects.shape[3])
         for exposure in self.exposures:
-            total -= np.concatenate(
-                [exposure.increments(*c).sum(axis=(0, 1)) for c in _chunks(exposure, parameters, effects)]
-            )
-            events = exposure.hazard.outcomes(self.posterior.cohort).events
-            total += (
-                exposure.hazard.at(self.posterior.cohort, events, self.nodes)
-                .log_hazard(parameters, effects)
-                .sum(axis=(0, 1))
-            )
+            chunks = _chunks(exposure, parameters, effects)
+            total -= np.concatenate([exposure.increments(*chunk).sum(axis=(0, 1)) for chunk in chunks])
+            hazard, cohort = exposure.hazard, self.posterior.cohort
+            at_events = hazard.at(cohort, hazard.outcomes(cohort).events, self.nodes)
+            total += at_events.log_hazard(parameters, effects).sum(axis=(0, 1))
         return total
 
     def error(self, parameters: Parameters, effects: Array) -> float:
@@ -69,13 +65,18 @@ class Integrals:
 
         By Cauchy-Schwarz no posterior mean is off by more than that many posterior SDs.
         """
-        some = spread(effects.shape[3], CHECK_DRAWS)
-        parameters, effects = select_draws(parameters, some), effects[..., some].astype(float)
+        parameters, effects = for_checks(parameters, effects)
         finer = Integrals(self.posterior, 2 * self.nodes + 1, self.guide)
         with np.errstate(all="ignore"):
             parameters |= finer.jumps(parameters, effects, None)
             error = np.std(self.total(parameters, effects) - finer.total(parameters, effects))
         return float(error) if np.isfinite(error) else np.inf
+
+
+def for_checks(parameters: Parameters, effects: Array) -> tuple[dict[str, Array], Array]:
+    """A copy of the few draws that the quadrature check needs."""
+    some = spread(effects.shape[3], CHECK_DRAWS)
+    return select_draws(parameters, some), effects[..., some].astype(float, copy=False)
 
 
 def enough_nodes(posterior: Posterior, guide: Parameters, parameters: Parameters, effects: Array, least: int) -> int:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from jmstan.arrays import Array, Parameters, average_draws
 from jmstan.engines.base import Engine, Nuts, Run, Target
 from jmstan.errors import EngineError
-from jmstan.inference.integration import Integrals, enough_nodes
+from jmstan.inference.integration import Integrals, enough_nodes, for_checks
 from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
 from jmstan.inference.tuning import FULL_DEPTH, Tuning, depth_for, ideal_step
@@ -84,21 +84,22 @@ class Sampler:
             with self.bound(tuning) as target:
                 run, tuning = self.run(target, tuning, draws, warmup=adapt, target_accept=target_accept)
                 parameters, effects = posterior.draws_of(run)
+                guide, (parameters, effects) = average_draws(parameters), for_checks(parameters, effects)
+                positions = run.position.copy()
+                del run  # the rest of it is as large again
                 if check_nodes and Integrals(posterior, tuning.nodes, tuning.guide).error(parameters, effects) > ROUGH:
                     raise EngineError(f"The hazard is too steep to integrate with {tuning.nodes} nodes.")
                 swells = number > 0 and not careful and not posterior.all_gaussian
-                refined = refine(target, tuning.whitening, run.position, swells, tuning.haste)
-            guide, tangle = average_draws(parameters), np.inf if careful else refined.tangle
+                refined = refine(target, tuning.whitening, positions, swells, tuning.haste)
+            tangle = np.inf if careful else refined.tangle
             tuning = replace(tuning, whitening=refined.whitening, positions=refined.positions, guide=guide, haste=1.0)
-            del run
+            del positions
             if number > 0 and refined.moved < SETTLED:
                 break
             tuning = tuning.shortened(tangle, posterior.all_gaussian, deepest)
         if options.nodes is None:
-            tuning = replace(
-                tuning,
-                nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least=tuning.nodes if careful else 1),
-            )
+            least = tuning.nodes if careful else 1
+            tuning = replace(tuning, nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least))
         tuning = tuning.shortened(tangle, posterior.all_gaussian, FULL_DEPTH)
         with self.bound(tuning) as target:
             run, tuning = self.run(target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept)

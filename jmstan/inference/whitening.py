@@ -121,12 +121,16 @@ def refine(target: Target, whitening: Whitening, draws: Array, swells: bool, has
     shear, swell = _couplings(target, whitening, positions[some], own[:, :, some])
     if not swells:
         swell = -whitening.swell
-    population_slope, own_slope = whitening.split(np.nan_to_num(target.gradients(positions)[1]))
+    population_slope, own_slope = whitening.split(np.nan_to_num(target.gradients(positions)[1], copy=False))
     own -= shear @ population.T
     population_slope += np.tensordot(own_slope, shear, ((0, 1), (0, 1)))
     population_slope += np.tensordot(own_slope * own, swell, ((0, 1), (0, 1)))
-    growth = np.exp(np.clip(swell @ population.T, -2, 2))
-    own, own_slope = own / growth, own_slope * growth
+    # In place, as each of these arrays is as large as the draws.
+    growth = swell @ population.T
+    np.exp(growth.clip(-2, 2, out=growth), out=growth)
+    own /= growth
+    own_slope *= growth
+    del growth
     if not abs(population_slope).max() < WILDEST_SLOPE:
         raise EngineError("The chains ran off to where the density is not smooth. Check the data for wild values.")
     scale, tangle = _balance(population * haste, population_slope / haste)
