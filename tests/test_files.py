@@ -10,7 +10,7 @@ import pytest
 
 import jmstan as jm
 from jmstan.files.writing import write_table
-from tests.models import pbc_model, small_pbc
+from tests.models import REFERENCE, pbc_model, small_pbc
 from tests.test_inputs import stan_data
 
 MODEL = pbc_model("sex + value(bili)")
@@ -55,6 +55,11 @@ def test_files_give_the_clean_result(name, tmp_path):
     for table, path in zip((VISITS, SUBJECTS), paths, strict=True):
         WRITERS[name](table, path)
     for key, value in stan_data(MODEL, *paths).items():
+        np.testing.assert_allclose(value, CLEAN[key], rtol=1e-9, atol=1e-9)
+
+
+def test_a_sas_data_set_gives_the_clean_result():
+    for key, value in stan_data(MODEL, VISITS, REFERENCE / "pbc_subjects.sas7bdat").items():
         np.testing.assert_allclose(value, CLEAN[key], rtol=1e-9, atol=1e-9)
 
 
