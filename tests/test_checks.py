@@ -1,5 +1,7 @@
 """Effects, outlier scores, residuals, predictive checks and LOO."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,7 +120,8 @@ def test_loo_agrees_with_refitting_without_the_subject():
     cohort = joint.fit(visits, subjects, **QUICK).training()
     means = {name: x.mean(keepdims=True) for name, x in without.draws.flat.items()}
     likelihood = Likelihood.of_outcomes(without.frozen, cohort.take(cohort.ids.get_indexer([chosen.id])), 8, means)
-    densities = subject_densities(likelihood, propose(likelihood, means), without.draws.flat, 1)[0]
+    rng = np.random.default_rng(1)
+    densities = subject_densities(likelihood, propose(likelihood, means), without.draws.flat, rng)[0]
     assert chosen.p_loo > 0.3
     assert chosen.elpd == pytest.approx(special.logsumexp(densities) - np.log(densities.size), abs=0.2)
 
@@ -130,6 +133,12 @@ def test_loo_with_few_draws_for_ordinary_subjects_equals_loo_with_all(robust_fit
     assert 0.3 < (quick.pointwise.elpd != full.pointwise.elpd).mean() < 1
     assert (quick.pointwise.elpd - full.pointwise.elpd).abs().max() < 0.1
     assert quick.elpd == pytest.approx(full.elpd, abs=1)
+
+
+def test_the_subjects_monte_carlo_errors_in_loo_do_not_add_up(normal_fit):
+    other = replace(normal_fit, settings={**normal_fit.settings, "seed": 2})
+    errors = normal_fit.loo().pointwise.elpd - other.loo().pointwise.elpd
+    assert 0 < abs(errors.sum()) < 4 * np.sqrt(len(errors)) * errors.std()
 
 
 def test_compare_prefers_heavy_tails_on_pbc_and_refuses_other_data(normal_fit, robust_fit, pbc):

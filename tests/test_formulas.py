@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jmstan as jm
 from jmstan.cohort.columns import read_column
-from jmstan.formula.design import Design
+from jmstan.formula.design import Design, learn_shape
 from jmstan.formula.frame import Frame
 from jmstan.formula.syntax import parse
 from jmstan.formula.terms import expand
@@ -31,7 +31,8 @@ def frame(columns):
 
 def design(formula):
     result = Design(expand(parse(formula))[0], {})
-    result.learn(frame(TRAIN))
+    for factor in result.factors:
+        result.memory[f"shape {factor}"] = learn_shape(factor, frame(TRAIN), result.memory)
     return Design(result.terms, json.loads(json.dumps(result.memory)))
 
 

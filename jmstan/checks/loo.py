@@ -93,20 +93,21 @@ def leave_one_out(fit: Fit) -> Loo:
         raise InputError('LOO needs the joint posterior, so fit with method="nuts".')
     frozen, parameters = _with_densities(fit.frozen, cohort, select_draws(flat, spread(count_draws(flat), DRAWS[-1])))
     guide, columns = average_draws(parameters), np.empty((3, len(cohort)))
+    rng = np.random.default_rng(fit.settings["seed"])
     with threadpool_limits(1):
         for rows in batches(len(cohort), SUBJECTS_AT_ONCE):
             likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
-            columns[:, rows] = _pointwise(likelihood, propose(likelihood, guide), parameters, fit.settings["seed"])
+            columns[:, rows] = _pointwise(likelihood, propose(likelihood, guide), parameters, rng)
     table = pd.DataFrame({"id": cohort.ids, "elpd": columns[0], "p_loo": columns[1], "pareto_k": columns[2]})
     return Loo(by_id(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7))
 
 
-def _pointwise(likelihood: Likelihood, proposal: Proposal, parameters: Parameters, seed: int) -> Array:
+def _pointwise(likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator) -> Array:
     """Rows of elpd, p_loo and Pareto k."""
     result, pending = np.empty((3, likelihood.size)), np.arange(likelihood.size)
     for count in DRAWS:
         some = select_draws(parameters, spread(count_draws(parameters), count))
-        densities, variance = subject_densities(likelihood.of(pending), proposal.of(pending), some, seed)
+        densities, variance = subject_densities(likelihood.of(pending), proposal.of(pending), some, rng)
         elpd, pareto_k, p_loo = array_stats.loo(densities[:, None, :])
         # Noise of variance v in the log densities lowers a harmonic mean by v, and leaves the plain mean alone.
         result[:, pending] = elpd + variance, p_loo - variance, pareto_k
@@ -117,14 +118,14 @@ def _pointwise(likelihood: Likelihood, proposal: Proposal, parameters: Parameter
 
 
 def subject_densities(
-    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, seed: int
+    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """log p(a subject's data | parameters) as (subjects, draws), and each subject's Monte Carlo variance."""
     draws, pending = count_draws(parameters), np.arange(likelihood.size)
     densities, variance = np.empty((likelihood.size, draws)), np.empty(likelihood.size)
     for particles in PARTICLES:
         part = likelihood.of(pending), proposal.of(pending)
-        for places, _, log_weights in particles_by_chunk(*part, parameters, particles, seed):
+        for places, _, log_weights in particles_by_chunk(*part, parameters, particles, rng):
             chunk = pending[places]
             top = log_weights.max(axis=1)
             first, second = (np.exp(log_weights[:, half::2] - top[:, None]).mean(axis=1) for half in (0, 1))

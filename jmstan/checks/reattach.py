@@ -34,7 +34,7 @@ def reattach(fit: Fit, cohort: Cohort) -> Fit:
     with threadpool_limits(1):
         likelihood = Likelihood.of_outcomes(fit.frozen, cohort, max(fit.diagnostics.nodes, 3), guide)
         for chunk, particles, log_weights in particles_by_chunk(
-            likelihood, propose(likelihood, guide), parameters, PARTICLES, seed
+            likelihood, propose(likelihood, guide), parameters, PARTICLES, rng
         ):
             picks = (log_weights + rng.gumbel(size=log_weights.shape)).argmax(axis=1)
             effects[chunk] = np.take_along_axis(particles, picks[:, None, None], axis=2)[:, :, 0]

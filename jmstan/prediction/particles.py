@@ -9,7 +9,7 @@ import numpy as np
 
 from jmstan.arrays import Array, Parameters, by_draws, count_draws
 from jmstan.maths.likelihood import Likelihood
-from jmstan.prediction.proposal import Proposal
+from jmstan.prediction.proposal import Proposal, Randomness
 
 if TYPE_CHECKING:
     pass
@@ -18,20 +18,20 @@ CELLS = 800_000
 
 
 def draw_particles(
-    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, particles: int, seed: int
+    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, particles: int, source: Randomness
 ) -> tuple[Array, Array]:
     """Effects from the proposal, and the logs of their importance weights."""
-    effects, log_density = proposal.sample(parameters, particles, seed)
+    effects, log_density = proposal.sample(parameters, particles, source)
     return effects, in_parts(likelihood.log_joint, parameters, effects, likelihood.rows.sum()) - log_density
 
 
 def particles_by_chunk(
-    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, particles: int, seed: int
+    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, particles: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array, Array]]:
     """The same for a few subjects at a time, after their positions."""
     rows = likelihood.rows + 2 * len(likelihood.law)
     for chunk in chunks(np.arange(likelihood.size), rows * particles * count_draws(parameters)):
-        yield chunk, *draw_particles(likelihood.of(chunk), proposal.of(chunk), parameters, particles, seed)
+        yield chunk, *draw_particles(likelihood.of(chunk), proposal.of(chunk), parameters, particles, rng)
 
 
 def chunks(chosen: Array, cells: Array) -> list[Array]:

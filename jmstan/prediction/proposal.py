@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from jmstan.arrays import Array, Parameters, stack
+from jmstan.families.continuous import mixing_scale
 from jmstan.maths.likelihood import Likelihood, MarkerTerm
 from jmstan.maths.modes import find_modes, log_joint_at, scoring_system, solve
 from jmstan.maths.stand_in import Averaged
@@ -22,6 +23,9 @@ from jmstan.maths.stand_in import Averaged
 SHARES = np.array([4, 2, 1, 1]) / 8
 DF = 4
 PILOT = 2048
+# A seed gives all subjects the same numbers, so that a risk does not depend on the batch. Whatever is summed over
+# subjects needs a generator, which gives each its own: shared errors would add up.
+Randomness = int | np.random.Generator
 # Which visits each start believes, by their number from the start and from the end of a history.
 READINGS: tuple[Callable[[Array, Array], Array], ...] = (
     lambda first, last: first >= 0,
@@ -45,17 +49,21 @@ class Proposal:
     def of(self, chosen: Array) -> Proposal:
         return Proposal(self.means[chosen], self.roots[chosen], self.response[chosen], self.coefficients, self.centre)
 
-    def sample(self, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
+    def sample(self, parameters: Parameters, particles: int, source: Randomness) -> tuple[Array, Array]:
         """Effects and their log density under the mixture. Even and odd particles are independent halves."""
         size, _, width = self.means.shape
         shift = self.response @ (stack(parameters, self.coefficients) - self.centre)
-        noise = _standard_t(width, particles, shift.shape[2], seed)
-        effects: Array = np.empty((size, width, noise.shape[1]))
-        edges = (np.r_[0, SHARES.cumsum()] * noise.shape[1]).astype(int)
+        count = particles * shift.shape[2]
+        if isinstance(source, np.random.Generator):
+            noise = source.standard_normal((size, width, count)) * mixing_scale(source, np.array(DF), (size, 1, count))
+        else:
+            noise = _standard_t(width, particles, shift.shape[2], source)
+        effects: Array = np.empty((size, width, count))
+        edges = (np.r_[0, SHARES.cumsum()] * count).astype(int)
         for component, factor in enumerate(np.linalg.inv(self.roots.mT).swapaxes(0, 1)):
             span = slice(edges[component], edges[component + 1])
-            np.add(factor @ noise[:, span], self.means[:, component, :, None], out=effects[:, :, span])
-        density = np.zeros((size, noise.shape[1]))
+            np.add(factor @ noise[..., span], self.means[:, component, :, None], out=effects[:, :, span])
+        density = np.zeros((size, count))
         heights = SHARES * np.diagonal(self.roots, axis1=2, axis2=3).prod(axis=2)
         for root, mean, height in zip(self.roots.swapaxes(0, 1), self.means.swapaxes(0, 1), heights.T, strict=True):
             whitened = root.mT @ (effects - mean[:, :, None])
@@ -152,7 +160,7 @@ def _places(marker: MarkerTerm) -> tuple[Array, Array]:
 
 @lru_cache(maxsize=8)
 def _standard_t(width: int, particles: int, draws: int, seed: int) -> Array:
-    """(width, particles x draws). Every subject uses the same numbers, so none depends on its batch."""
+    """(width, particles x draws)."""
     rng = np.random.default_rng([seed, particles, draws])
     parts = []
     for count in (SHARES * particles / 2).astype(int):
