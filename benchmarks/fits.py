@@ -81,7 +81,11 @@ def larger_models():
 
 
 def scale():
-    for size in (2500, 25_000, 100_000):
+    # Several seeds, as a run that needs more draws takes half as long again, or more.
+    for size, seeds in ((2500, 3), (25_000, 3), (100_000, 1)):
         # The simulator's rounding puts a few visits just after exit.
-        row = alone(fit, f"graft:{size} nn slope", options={"drop": "after_exit"})
-        show("Simulated grafts, N-N with value and slope, at the defaults", {size: row})
+        rows = {
+            f"seed {seed}": alone(fit, f"graft:{size} nn slope", options={"drop": "after_exit", "seed": seed})
+            for seed in range(1, seeds + 1)
+        }
+        show(f"{size} simulated grafts, N-N with value and slope, at the defaults", rows)
