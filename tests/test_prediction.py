@@ -49,7 +49,7 @@ def test_risk_matches_the_grid_within_its_monte_carlo_error(fixed_fit, name):
         risks = brute_force.risks(p, level, slope, brute_force.offset_of(p, NEW), 4, row.horizon)
         assert row.risk == pytest.approx((weight * risks).sum(), abs=3 * row.mcse + 2e-4)
         assert row.mcse <= 0.008
-        assert row.flag == ""
+        assert row.flag == ("a marker has no value yet" if name == "none" else "")
         for level_asked, value in [(0.025, row.lower), (0.5, row.median), (0.975, row.upper)]:
             assert weight[risks < value - 1e-3].sum() - 0.03 < level_asked < weight[risks <= value + 1e-3].sum() + 0.03
 
@@ -154,6 +154,9 @@ def test_reasons_for_caution_are_flagged(normal_fit, monkeypatch):
 
     assert flags(horizon=[5, 50]) == ["", "past the training follow-up"]
     assert "outside the training range" in flags(visits=history("steady").assign(bili=500))[0]
+    for unseen in (history("steady").assign(bili=np.nan), history("one visit").assign(year=4.5)):
+        assert flags(visits=unseen) == ["a marker has no value yet"]
+        assert normal_fit.forecast(unseen, NEW, landmark=4, times=[5]).flag.tolist() == ["a marker has no value yet"]
     assert flags(replace(normal_fit, diagnostics=Diagnostics(problems=("R-hat",)))) == ["the fit did not converge"]
     # Draws that disagree wildly on sigma leave no proposal that suits them all.
     torn = with_parameters(normal_fit, {"bili.sigma": np.geomspace(1e-6, 3, 64)})

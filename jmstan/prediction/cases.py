@@ -124,22 +124,24 @@ def check_size(rows: int) -> None:
         raise InputError(f"That is {rows:,} predictions; the limit for one call is {limits.PREDICTIONS:,}.")
 
 
-def outside_training_range(frozen: FrozenModel, cohort: Cohort) -> Array:
-    """By subject: every value of some marker lies beyond those of the training data, as in another unit."""
-    outside = np.zeros(len(cohort), bool)
+def marker_doubts(frozen: FrozenModel, cohort: Cohort) -> Array:
+    """Two columns by subject: some marker has no value; all of some marker's lie beyond the training data's."""
+    doubts = np.zeros((len(cohort), 2), bool)
     for visits, (low, high) in zip(cohort.markers, frozen.state["ranges"], strict=True):
         data = visits.measurements
-        beyond = (data.response < low) | (data.response > high)
-        outside |= (sum_by(data.subject, beyond, len(cohort)) > 0) & (sum_by(data.subject, ~beyond, len(cohort)) == 0)
-    return outside
+        measured = np.bincount(data.subject, minlength=len(cohort)) > 0
+        inside = sum_by(data.subject, (low <= data.response) & (data.response <= high), len(cohort)) > 0
+        doubts |= np.column_stack([~measured, measured & ~inside])
+    return doubts
 
 
-def flags(fit: Fit, cases: Cases, extrapolated: Array, outside: Array, poor: Array) -> Array:
+def flags(fit: Fit, cases: Cases, extrapolated: Array, doubts: Array, poor: Array) -> Array:
     """The reasons for caution that hold for each row, as one text; empty for none. Masks have a row for each case."""
     reasons = {
         "the landmark is before entry": ~cases.entered[:, None],
         "past the training follow-up": extrapolated,
-        "marker outside the training range": outside,
+        "a marker has no value yet": doubts[:, :1],
+        "marker outside the training range": doubts[:, 1:],
         "poor resampling": poor,
     }
     masks = np.broadcast_arrays(*reasons.values())

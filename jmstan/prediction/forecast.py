@@ -14,7 +14,7 @@ from jmstan.arrays import Array, Parameters, average_draws, rows_of
 from jmstan.cohort.cohort import Cohort, Measurements
 from jmstan.maths.likelihood import Likelihood, MarkerTerm
 from jmstan.maths.signals import Signal
-from jmstan.prediction.cases import Cases, Effort, check_size, flags, outside_training_range
+from jmstan.prediction.cases import Cases, Effort, check_size, flags, marker_doubts
 from jmstan.prediction.resampling import Particles, Resampler
 from jmstan.prediction.risk import LEVELS, subject_stream
 
@@ -48,7 +48,7 @@ def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, effort: E
     check_size(len(cases) * len(times))
     frozen, trajectory = fit.frozen, fit.frozen.trajectories[number]
     summaries = np.full((len(cases), len(times), len(_COLUMNS)), np.nan)
-    poor, outside = np.zeros((2, len(cases), 1), bool)
+    poor, doubts = np.zeros((len(cases), 1), bool), np.zeros((len(cases), 2), bool)
     resampler = Resampler.of(fit, effort.draws, effort.seed)
     guide = average_draws(resampler.parameters)
     trials = trajectory.marker.trials if isinstance(trajectory.marker.trials, int) else 1
@@ -67,10 +67,8 @@ def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, effort: E
                 history = Likelihood.of_survivors(frozen, some, cases.landmark[rows[chosen]], nodes, guide)
                 return history, Course(signal, len(some), len(times))
 
-            outside[rows, 0], past = (
-                outside_training_range(frozen, cohort),
-                Likelihood.of_markers(frozen, cohort).markers[number],
-            )
+            doubts[rows] = marker_doubts(frozen, cohort)
+            past = Likelihood.of_markers(frozen, cohort).markers[number]
             for particles in resampler.run(len(rows), pose):
                 streams = [subject_stream(effort.seed, name) for name in cohort.ids[particles.subjects]]
                 bands = particles.quantiles(LEVELS[1:], _measurements(past, future, particles, streams))
@@ -83,7 +81,7 @@ def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, effort: E
     table["marker"], table["time"] = trajectory.marker.name, np.tile(times, len(cases))
     table[_COLUMNS] = summaries.reshape(-1, len(_COLUMNS))
     extrapolated = (times > frozen.state["follow_up"]) & (not trajectory.marker.before_followup)
-    return table.assign(flag=flags(fit, cases, extrapolated, outside, poor))
+    return table.assign(flag=flags(fit, cases, extrapolated, doubts, poor))
 
 
 def _measurements(

@@ -18,7 +18,7 @@ from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.hazard import HazardAt
 from jmstan.maths.likelihood import Likelihood
 from jmstan.maths.quadrature import Intervals
-from jmstan.prediction.cases import Cases, Effort, check_size, flags, outside_training_range
+from jmstan.prediction.cases import Cases, Effort, check_size, flags, marker_doubts
 from jmstan.prediction.resampling import Resampler
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def predict_risk(
     shape = (len(cases), len(horizons) * len(causes))
     check_size(shape[0] * shape[1] * (draws // 10 if keep_draws else 1))
     summaries, kept = np.full((*shape, 5), np.nan), np.full((*shape, draws if keep_draws else 0), np.nan)
-    poor, outside = np.zeros((2, len(cases), 1), bool)
+    poor, doubts = np.zeros((len(cases), 1), bool), np.zeros((len(cases), 2), bool)
     resampler, batches = Resampler.of(fit, draws, effort.seed, LARGEST_ERROR), cases.batches()
     tasks = (
         (rows, (frozen, resampler, cases.histories(rows), cases.landmark[rows], horizons, keep_draws))
@@ -105,7 +105,7 @@ def predict_risk(
         for rows, result in effort.workers.run(_batch, tasks, len(batches)):
             if isinstance(result, Exception):
                 raise result
-            summaries[rows], kept[rows], poor[rows, 0], outside[rows, 0] = result
+            summaries[rows], kept[rows], poor[rows, 0], doubts[rows] = result
 
     horizon = np.repeat(horizons, len(causes))
     table = pd.DataFrame({"id": cases.ids.repeat(shape[1]), "landmark": cases.landmark.repeat(shape[1])})
@@ -113,7 +113,7 @@ def predict_risk(
     if fit.model.names_causes:
         table["cause"] = np.tile(causes, len(cases) * len(horizons))
     table[["risk", "median", "lower", "upper", "mcse"]] = summaries.reshape(-1, 5)
-    table["flag"] = flags(fit, cases, cases.landmark[:, None] + horizon > frozen.state["follow_up"], outside, poor)
+    table["flag"] = flags(fit, cases, cases.landmark[:, None] + horizon > frozen.state["follow_up"], doubts, poor)
     return table, kept.reshape(-1, draws) if keep_draws else None
 
 
@@ -141,7 +141,7 @@ def _batch(
         if keep_draws:
             streams = (subject_stream(resampler.seed, name) for name in cohort.ids[done])
             kept[done] = particles.resampled(np.array([stream.random(resampler.draws) for stream in streams]))
-    return summaries, kept, poor, outside_training_range(frozen, cohort)
+    return summaries, kept, poor, marker_doubts(frozen, cohort)
 
 
 def subject_stream(seed: int, name: object) -> np.random.Generator:
