@@ -12,6 +12,8 @@ from scipy import sparse
 Array = NDArray[Any]
 # Population parameters by summary name, on the user's scale. The first axis runs over draws.
 Parameters = Mapping[str, Array]
+# Relative. A few units in the last place of a 4-byte float, which is how Stata stores numbers.
+ROUND_OFF = 5e-7
 
 
 def count_draws(parameters: Parameters) -> int:
@@ -110,3 +112,8 @@ def first_rows(owner: Array) -> Array:
 
 def last_rows(owner: Array) -> Array:
     return np.diff(owner, append=-1) != 0
+
+
+def at_most(number: Any, bound: Any) -> Any:
+    """`number <= bound`, where two that agree but for round-off are tied."""
+    return number <= bound + ROUND_OFF * np.abs(np.where(np.isfinite(bound), bound, 0))
