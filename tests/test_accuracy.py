@@ -64,6 +64,30 @@ def test_without_censoring_the_measures_are_the_plain_ones(pairs):
     assert ours.brier == pytest.approx(np.mean((risk - case) ** 2))
 
 
+@pytest.mark.parametrize("stragglers", [0, 1])
+def test_those_followed_to_the_last_day_of_a_study_are_controls(stragglers):
+    rng = np.random.default_rng(1)
+    risk = rng.uniform(0.05, 0.6, 200)
+    case = rng.random(200) < risk
+    time = np.where(case, rng.integers(20, 29, 200), 28)
+    time[np.flatnonzero(~case)[:stragglers]] = 29
+    ours = jm.accuracy(risk, time, case, 0, 28)
+    assert ours.auc == pytest.approx(np.mean(risk[case][:, None] > risk[~case]))
+    assert ours.brier == pytest.approx(np.mean((risk - case) ** 2))
+    assert ours.frequencies.survivors == (~case).sum()
+
+
+@given(st.sampled_from([0.1, 1 / 12, 1 / 365.25, 7.3]), st.sampled_from([np.float32, np.float64]), st.integers(0, 99))
+def test_no_score_changes_with_the_unit_or_round_off_of_time(unit, kind, seed):
+    exact = jm.accuracy(DATA.risk_a, DATA.years_tied, DATA.cause, 3, 4)
+    # Each time is a sum of two stored parts, so equal times differ in their last digits.
+    part = np.random.default_rng(seed).random(len(DATA))
+    time = (part * unit).astype(kind) + ((DATA.years_tied - part) * unit).astype(kind)
+    ours = jm.accuracy(DATA.risk_a, time, DATA.cause, 3 * unit, 4 * unit)
+    pd.testing.assert_series_equal(ours.frequencies, exact.frequencies)
+    pd.testing.assert_frame_equal(ours.summary(), exact.summary(), rtol=1e-9)
+
+
 @pytest.mark.parametrize(
     ("landmark", "horizon", "reason"),
     [(50, 1, "nobody is at risk"), (2, 50, "nobody to weight by"), (2, 1e-6, "no event")],
@@ -77,6 +101,7 @@ def test_what_cannot_be_estimated_says_why(landmark, horizon, reason):
     ("change", "message"),
     [
         ({"risk": DATA.risk_a * 100}, "from 0 to 1"),
+        ({"risk": DATA.risk_a.where(DATA.id != 6)}, "missing for 1 of the 278 .* leave them out"),
         ({"risk": DATA.risk_a[::-1]}, "different orders"),
         ({"risk": DATA.risk_a[1:]}, "one length"),
         ({"status": DATA.death + 1}, "If 1 means censored"),

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array
+from jmstan.arrays import Array, at_most
 from jmstan.errors import InputError, check_count, listing, lists_arguments
+from jmstan.validation.product_limit import agree
 from jmstan.validation.window import CAUSE, OTHER_CAUSE, Window
 
 MEASURES = ("auc", "brier", "r2", "calibration_slope")
@@ -51,12 +52,12 @@ class Accuracy:
         """This model's measures minus another's on the same subjects, with paired standard errors."""
         mine, theirs = self.window, other.window
         if not (
-            mine.end == theirs.end
-            and np.array_equal(mine.time, theirs.time)
-            and np.array_equal(mine.status, theirs.status)
+            np.array_equal(mine.status, theirs.status)
+            and agree(np.r_[mine.time, mine.end], np.r_[theirs.time, theirs.end])
         ):
             raise InputError("A paired difference needs the same subjects in the same order, landmark and horizon.")
-        errors = {name: _standard_error(self.influence[name] - other.influence[name]) for name in self.influence}
+        both = self.influence.keys() & other.influence.keys()
+        errors = {name: _standard_error(self.influence[name] - other.influence[name]) for name in both}
         return _intervals(
             {name: (getattr(self, name) - getattr(other, name), errors.get(name, np.nan)) for name in MEASURES}
         )
@@ -115,7 +116,13 @@ def accuracy(
         raise InputError("landmark must be finite and horizon positive.")
     if (unknown := np.isnan(time) | status.isna()).any():
         raise InputError(f"time or status is missing at positions {listing(np.flatnonzero(unknown))}.")
-    at_risk = time > landmark
+    at_risk = ~at_most(time, landmark)
+    if (missing := at_risk & np.isnan(risk)).any():
+        raise InputError(
+            f"risk is missing for {missing.sum():,} of the {at_risk.sum():,} subjects at risk, at positions "
+            f"{listing(np.flatnonzero(missing))}. The flag column of predict says why. Correct their data, or leave "
+            "them out of risk, time and status alike (and of any model to compare with), as Fit.evaluate does."
+        )
     if (wrong := at_risk & ~((risk >= 0) & (risk <= 1))).any():
         raise InputError(
             f"risk must be from 0 to 1, but is {listing(risk[wrong])} at positions {listing(np.flatnonzero(wrong))}."

@@ -3,17 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from jmstan.arrays import Array
+from jmstan.arrays import Array, at_most
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Whether the times are the same but for round-off."""
+    return bool(np.all(at_most(first, second) & at_most(second, first)))
+
+
+def tied(*times: Array) -> list[Array]:
+    """The same arrays, with each run of times that agree but for round-off set to its earliest."""
+    distinct, place = np.unique(np.concatenate(times), return_inverse=True)
+    begins = np.ones(len(distinct), bool)
+    begins[1:] = ~at_most(distinct[1:], distinct[:-1])
+    earliest = distinct[begins][np.cumsum(begins) - 1]
+    return np.split(earliest[place], np.cumsum([len(each) for each in times[:-1]], dtype=int))
 
 
 def incidence(time: Array, status: Array, cause: int, at: Array, entry: Array) -> Array:
-    """The Aalen-Johansen incidence of a cause, which for a single cause is one minus Kaplan-Meier."""
+    """The Aalen-Johansen incidence of a cause, which for a single cause is one minus Kaplan-Meier.
+
+    Each row is at risk over (entry, time], and is passed over if that is empty.
+    """
+    time, at, entry = tied(time, at, entry)
+    time, status, entry = (column[entry < time] for column in (time, status, entry))
     times, place = np.unique(time, return_inverse=True)
     leaving = np.bincount(place)
-    at_risk = np.maximum(np.searchsorted(np.sort(entry), times) - np.cumsum(leaving) + leaving, 1)
+    at_risk = np.searchsorted(np.sort(entry), times) - np.cumsum(leaving) + leaving
     survived = np.r_[1, np.cumprod(1 - np.bincount(place, status > 0) / at_risk)[:-1]]
     steps = np.r_[0, np.cumsum(survived * np.bincount(place, status == cause) / at_risk)]
     return steps[np.searchsorted(times, at, side="right")]
@@ -33,9 +53,9 @@ class CensoringWeights:
     hazard: Array
 
     @classmethod
-    def of(cls, time: Array, has_event: Array, end: float) -> CensoringWeights:
-        within = time <= end
-        place, censored = np.unique(np.where(within, time, np.inf), return_inverse=True)[1], within & ~has_event
+    def of(cls, time: Array, has_event: Array, within: Array) -> CensoringWeights:
+        place = np.unique(np.where(within, tied(time)[0], np.inf), return_inverse=True)[1]
+        censored = within & ~has_event
         exposed = len(time) - np.cumsum(np.bincount(place)) + np.bincount(place, censored)
         hazard = np.bincount(place, censored) / np.maximum(exposed, 1)
         uncensored = np.r_[1, np.cumprod(1 - hazard)[:-1]]

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array
+from jmstan.arrays import Array, at_most
 from jmstan.validation.product_limit import CensoringWeights
 
 CAUSE, OTHER_CAUSE = 1, 2
@@ -23,27 +23,38 @@ class Window:
     end: float
 
     @cached_property
+    def within(self) -> Array:
+        """Who leaves within the window. The others are its survivors.
+
+        One censored at the very end can validly count either way. By convention it is censored, and those followed
+        for longer stand in for it. Where they are the fewer, as when a study ends on that day, it is a survivor.
+        """
+        within = at_most(self.time, self.end)
+        completed = within & at_most(self.end, self.time) & (self.status == 0)
+        return within & ~completed if completed.sum() > (~within).sum() else within
+
+    @cached_property
     def censoring(self) -> CensoringWeights:
-        return CensoringWeights.of(self.time, self.status > 0, self.end)
+        return CensoringWeights.of(self.time, self.status > 0, self.within)
 
     @cached_property
     def case(self) -> Array:
-        return (self.time <= self.end) & (self.status == CAUSE)
+        return self.within & (self.status == CAUSE)
 
     @property
     def counts(self) -> dict[str, int]:
-        within = np.bincount(self.status[self.time <= self.end], minlength=3).tolist()
+        within = np.bincount(self.status[self.within], minlength=3).tolist()
         named = {"events": within[CAUSE], "competing": within[OTHER_CAUSE], "censored": within[0]}
         return {"at_risk": len(self.time), **named, "survivors": len(self.time) - sum(within)}
 
-    @property
+    @cached_property
     def obstacle(self) -> str:
         """Why nothing can be estimated, if so."""
         counts = self.counts
         if not counts["at_risk"]:
             return "not estimable: nobody is at risk at the landmark"
-        if not counts["survivors"] and (self.status[self.time == self.time.max()] == 0).any():
-            return "not estimable: nobody is followed past the horizon, so there is nobody to weight by"
+        if not counts["survivors"] and (self.status[at_most(self.time.max(), self.time)] == 0).any():
+            return "not estimable: nobody is followed to the horizon, so there is nobody to weight by"
         if not counts["events"]:
             return "not estimable: there is no event within the horizon"
         return "not estimable: everybody has the event" * (not counts["survivors"] + counts["competing"])
