@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.optimize import elementwise
 
 from jmstan import limits
-from jmstan.arrays import Array, Parameters, average_draws, batches, last_rows
+from jmstan.arrays import Array, Parameters, at_most, average_draws, batches, last_rows
 from jmstan.baselines import Cox
 from jmstan.cohort.cohort import Cohort, Measurements
 from jmstan.cohort.measurements import option_values
@@ -19,7 +19,7 @@ from jmstan.errors import InputError, check_count, check_names, listing, lists_a
 from jmstan.fit import Fit
 from jmstan.formula.evaluate import evaluate_numbers
 from jmstan.formula.frame import Frame
-from jmstan.formula.inverse import invert, status_column
+from jmstan.formula.inverse import Labels, condition_columns, invert
 from jmstan.formula.syntax import names_in
 from jmstan.maths.effects import DF
 from jmstan.maths.frozen import FrozenModel, freeze_designs
@@ -41,17 +41,20 @@ def simulate(
     follow_up: float | Sequence[float] | Array | str | None = None,
     seed: int | None = None,
     keep_effects: bool = False,
+    truncate: bool = True,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A simulated cohort, as the visit and subject tables that `fit` takes.
 
     model: a model, or a fit, whose knots and levels are then used and whose means fill in missing parameters.
     parameters: values by summary name. A Cox baseline also takes "baseline.increments".
     subjects: a number, or a table of ids and covariates. With Surv(entry, exit, status) it has the entry column,
-        and may have a row for each change of a covariate. Subjects who fail before entry are left out.
+        and may have a row for each change of a covariate.
     times: the planned visit times, or a table of each subject's planned visits. Those after exit are left out.
     follow_up: the censoring time: one for all, one for each row of `subjects`, or a column of it. A binary
         outcome has none.
     keep_effects: add each subject's true effects to the subject table, as columns named like the effects.
+    truncate: under delayed entry, let the hazard run from time zero, and leave out those who fail before entry.
+        With False it runs from entry and everyone enters, which is the model that `fit` assumes.
     """
     fit, model = (model, model.model) if isinstance(model, Fit) else (None, model)
     if not isinstance(subjects, pd.DataFrame):
@@ -59,7 +62,8 @@ def simulate(
         subjects = pd.DataFrame({model.id: np.arange(1, subjects + 1)})
     if model.id not in subjects:
         subjects = subjects.assign(**{model.id: np.arange(1, len(subjects) + 1)})
-    planned = _planned_visits(model, subjects, times)
+    labels: Labels = {}
+    planned = _planned_visits(model, subjects, times, labels)
     cohort = read_histories(model, planned, subjects, fit.frozen.changing if fit else None)
     frozen = fit.frozen if fit else freeze_designs(model, cohort)
     values = _parameters(
@@ -69,25 +73,27 @@ def simulate(
     rng, follow_up = np.random.default_rng(seed), 2.0 if model.is_binary else follow_up
     effects = frozen.effects.draw(rng, values, len(cohort))
     exit_time, cause = _censoring(follow_up, subjects, cohort, model.id), np.zeros(len(cohort), int)
+    start = np.zeros(len(cohort)) if truncate else cohort.follow_up.entry
     for hazard in frozen.hazards:
         budget = rng.exponential(size=len(cohort))
         for rows in batches(len(cohort), BATCH):
-            time = _event_times(hazard, cohort.take(rows), values, effects[rows], budget[rows], exit_time[rows])
+            span = start[rows], exit_time[rows]
+            time = _event_times(hazard, cohort.take(rows), values, effects[rows], budget[rows], *span)
             failed = rows[np.isfinite(time)]
             exit_time[failed], cause[failed] = time[np.isfinite(time)], hazard.number
-    table = _subject_table(model, cohort, subjects, exit_time, cause)
+    table = _subject_table(model, cohort, subjects, exit_time, cause, labels)
     if keep_effects:
         table[list(frozen.effects.names)] = effects[cohort.ids.get_indexer(table[model.id]), :, 0, 0]
-    return _visit_table(frozen, cohort, planned, values, effects, exit_time, rng), table
+    return _visit_table(frozen, cohort, planned, values, effects, exit_time, labels, rng), table
 
 
-def _planned_visits(model: JointModel, subjects: pd.DataFrame, times: Any) -> pd.DataFrame:
+def _planned_visits(model: JointModel, subjects: pd.DataFrame, times: Any, labels: Labels) -> pd.DataFrame:
     if not isinstance(times, pd.DataFrame):
         ids = subjects[[model.id]].drop_duplicates()
         check_count("The number of planned visits", len(ids) * np.size(times), 1, limits.VISITS)
         times = ids.merge(pd.DataFrame({model.time: np.ravel(times)}), how="cross")
     # Any valid value will do: only the layout is read.
-    return times.assign(**{marker.name: invert(marker.response, np.ones(len(times))) for marker in model.marker_list})
+    return times.assign(**{each.name: invert(each.response, np.ones(len(times)), labels) for each in model.marker_list})
 
 
 def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]) -> dict[str, Array]:
@@ -133,19 +139,21 @@ def _censoring(follow_up: Any, subjects: pd.DataFrame, cohort: Cohort, id_column
 
 
 def _event_times(
-    hazard: Hazard, cohort: Cohort, values: Parameters, effects: Array, budget: Array, end: Array
+    hazard: Hazard, cohort: Cohort, values: Parameters, effects: Array, budget: Array, start: Array, end: Array
 ) -> Array:
-    """When each cumulative hazard reaches its budget; inf if not by the end."""
+    """When each hazard's integral from the start reaches its budget; inf if not by the end."""
 
     def excess(time: Array, chosen: Array) -> Array:
-        spans = Intervals.between(np.column_stack([np.zeros(len(time)), time]))
+        spans = Intervals.between(np.column_stack([start[chosen], time]))
         total = hazard.over(cohort.take(chosen), spans, NODES, values).cumulative(values, effects[chosen])
         return np.log1p(total[:, 0, 0, 0]) - np.log1p(budget[chosen])
 
     failing = np.flatnonzero(excess(end, np.arange(len(cohort))) > 0)
     result = np.full(len(cohort), np.inf)
     if len(failing):
-        found = elementwise.find_root(excess, (0.0, end[failing]), args=(failing,), tolerances={"xrtol": 1e-9})
+        found = elementwise.find_root(
+            excess, (start[failing], end[failing]), args=(failing,), tolerances={"xrtol": 1e-9}
+        )
         result[failing] = found.x
         if isinstance(hazard.baseline, Cox):
             jumps = np.unique(hazard.baseline.jumps.imag)
@@ -160,6 +168,7 @@ def _visit_table(
     values: Parameters,
     effects: Array,
     exit_time: Array,
+    labels: Labels,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     model = frozen.model
@@ -171,19 +180,17 @@ def _visit_table(
         frame = Frame({name: table[name].to_numpy(float) for name in marker.option_columns}, subject, cohort.ids)
         layout = Measurements(subject, time * 0, option_values(marker.trials, frame, 1.0), subject * 0)
         mean = trajectory.value(cohort.marker_covariates, subject, time, time).evaluate(values, effects)
-        measured = invert(marker.response, trajectory.family.draw(rng, layout, mean, values)[:, 0, 0])
-        measured = np.clip(
-            measured,
-            option_values(marker.lower_limit, frame, -np.inf),
-            option_values(marker.upper_limit, frame, np.inf),
-        )
-        table[marker.name] = np.where(marker.before_followup | (time <= exit_time[subject]), measured, np.nan)
+        measured = invert(marker.response, trajectory.family.draw(rng, layout, mean, values)[:, 0, 0], labels)
+        if marker.censored:
+            lower = option_values(marker.lower_limit, frame, -np.inf)
+            measured = np.clip(measured, lower, option_values(marker.upper_limit, frame, np.inf))
+        table[marker.name] = pd.Series(measured).where(marker.before_followup | at_most(time, exit_time[subject]))
     seen = table[[marker.name for marker in model.marker_list]].notna().any(axis=1)
     return table[seen & (exit_time > cohort.follow_up.entry)[subject]].reset_index(drop=True)
 
 
 def _subject_table(
-    model: JointModel, cohort: Cohort, subjects: pd.DataFrame, exit_time: Array, cause: Array
+    model: JointModel, cohort: Cohort, subjects: pd.DataFrame, exit_time: Array, cause: Array, labels: Labels
 ) -> pd.DataFrame:
     subject, entry = cohort.ids.get_indexer(subjects[model.id]), model.causes[0].entry
     start = np.zeros(len(subjects))
@@ -197,8 +204,8 @@ def _subject_table(
     last = last_rows(subject)
     exit_node = model.causes[0].exit
     if not model.is_binary:
-        table[names_in(exit_node)[0]] = invert(exit_node, np.where(last, exit_time[subject], np.roll(start, -1)))
-    for name in names_in(*(each.status for each in model.causes)):
-        claims = {k + 1: each.status for k, each in enumerate(model.causes) if name in names_in(each.status)}
-        table[name] = status_column(claims, np.where(last, cause[subject], 0))
-    return table
+        table[names_in(exit_node)[0]] = invert(
+            exit_node, np.where(last, exit_time[subject], np.roll(start, -1)), labels
+        )
+    statuses, cause = [each.status for each in model.causes], np.where(last, cause[subject], 0)
+    return table.assign(**condition_columns(statuses, cause, labels, ("censored", "event")))

@@ -94,6 +94,45 @@ def test_delayed_entry_leaves_out_those_who_failed_before_it():
     assert subjects.death.mean() == pytest.approx(1 - np.exp(-0.4), abs=0.03)
 
 
+def test_without_truncation_everyone_enters_and_the_hazard_runs_from_entry():
+    table = pd.DataFrame({"entry": np.linspace(1, 8, 4000)})
+    late = model("Surv(entry, years, death) ~ value(bili)")
+    subjects = jm.simulate(
+        late, TRUTH | WEIBULL, subjects=table, times=[8], follow_up=12, seed=1, keep_effects=True, truncate=False
+    )[1]
+    level, slope = 0.5 + subjects["bili.Intercept"], 0.2 + subjects["bili.year"]
+    before, reached = (
+        brute_force.weibull_cumulative(TRUTH | WEIBULL, level, slope, 0, subjects[name]) for name in ("entry", "years")
+    )
+    rest = (1 - subjects.death) * np.random.default_rng(2).exponential(size=4000)
+    assert stats.kstest(reached - before + rest, "expon").pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("status", "codes"),
+    [
+        ('status != "censored"', ["censored", "event"]),
+        ('status != "alive"', ["alive", "event"]),
+        ('status %in% c("died", "lost graft")', ["censored", "died"]),
+        ("status == 0", [1, 0]),
+        ("status == 2", [0, 2]),
+        ("status >= 3", [0, 3]),
+        ("1 - status", [1, 0]),
+        ("!status", [1, 0]),
+    ],
+)
+def test_any_condition_can_be_a_status_or_a_binary_marker(status, codes):
+    def simulated(response, status):
+        marker = jm.Marker(f"{response} ~ 1 + (1 | id)", family="bernoulli")
+        joint = jm.JointModel(marker, f"Surv(years, {status}) ~ value(y)", "year")
+        truth = {"y.Intercept": 0, "sd(y.Intercept)": 1, "event.value(y)": 1, **WEIBULL, "baseline.log_rate": -1}
+        return jm.simulate(joint, truth, subjects=50, times=[0, 1], follow_up=2, seed=1)
+
+    plain, coded = simulated("y", "status"), simulated('I(y == "Yes")', status)
+    assert list(coded[0].y) == ["Yes" if y else "other" for y in plain[0].y]
+    assert list(coded[1].status) == [codes[event] for event in plain[1].status]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -11,6 +11,7 @@ from jmstan.arrays import Array, Parameters, average_draws
 from jmstan.checks.subjects import by_id, posterior_mean, visit_rows
 from jmstan.errors import check_names
 from jmstan.families.continuous import Normal
+from jmstan.maths.hazard import HazardAt
 from jmstan.maths.likelihood import Likelihood, MarkerTerm
 
 if TYPE_CHECKING:
@@ -67,13 +68,25 @@ def _event_residuals(fit: Fit, kind: str, guide: Parameters) -> pd.DataFrame:
     cohort, tables = fit.training(), []
     for hazard in fit.frozen.hazards:
         exposure = hazard.over(cohort, hazard.outcomes(cohort).periods, fit.diagnostics.nodes + 2, guide)
-        expected = posterior_mean(fit, len(exposure.points), exposure.cumulative)[:, 0]
         event = (cohort.follow_up.status == hazard.number).astype(int)
+        residual = (_binary_residual if hazard.cause.is_binary else _timed_residual)(fit, kind, exposure, event)
         labels = {"cause": hazard.cause.name} if fit.model.names_causes else {}
-        residual = event - expected if kind == "martingale" else expected
         tables.append(
             pd.DataFrame(
                 {"id": cohort.ids, **labels, "time": cohort.follow_up.exit, "event": event, "residual": residual}
             )
         )
     return pd.concat(tables)
+
+
+def _timed_residual(fit: Fit, kind: str, exposure: HazardAt, event: Array) -> Array:
+    """The hazard counts only while at risk, so under delayed entry too its integral is a censored unit exponential."""
+    cumulative = posterior_mean(fit, len(exposure.points), exposure.cumulative)[:, 0]
+    return event - cumulative if kind == "martingale" else cumulative
+
+
+def _binary_residual(fit: Fit, kind: str, exposure: HazardAt, event: Array) -> Array:
+    """An event uses up an unknown part of its single chance. Its Cox-Snell residual is randomised over that part."""
+    chance = posterior_mean(fit, len(exposure.points), lambda *draws: -np.expm1(-exposure.cumulative(*draws)))[:, 0]
+    used = np.where(event, np.random.default_rng(fit.settings["seed"]).random(len(event)), 1)
+    return event - chance if kind == "martingale" else -np.log1p(-used * chance)

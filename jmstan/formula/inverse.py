@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jmstan.arrays import Array
-from jmstan.errors import InputError
-from jmstan.formula.evaluate import constant
-from jmstan.formula.syntax import Call, Name, Node, names_in
+from jmstan.errors import InputError, listing
+from jmstan.formula.evaluate import constant, evaluate_numbers
+from jmstan.formula.frame import Frame
+from jmstan.formula.syntax import Call, Name, Node, is_call, names_in, walk
 
+# The labels of each text column that a fit has seen.
+Labels = Mapping[str, Sequence[str]]
+_COMPARISONS = ("==", "!=", "%in%", "<", "<=", ">", ">=")
 _UNARY: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(["(", "I", "+", "as.numeric"], np.positive),
     "-": np.negative,
@@ -32,35 +38,61 @@ _BINARY: dict[str, tuple[Callable[[Array, float], Array], ...]] = {
 }
 
 
-def invert(node: Node, values: Array) -> Array:
+def invert(node: Node, values: Array, labels: Labels) -> Array:
     """The column for which the expression has these values."""
     match node:
         case Name():
             return values
+        case Call(function) if function in (*_COMPARISONS, "!", "&", "|") and len(names := names_in(node)) == 1:
+            if not np.isin(values, (0, 1)).all():
+                raise InputError(f'{node} is 0 or 1, so it can be simulated only with family="bernoulli".')
+            return condition_columns([node], values.astype(int), labels, ("other", "other"))[names[0]]
         case Call("sqrt" | "exp") | Call("^") if (values < 0).any():
             raise InputError(f"The model drew a negative value of {node}, which no data could give.")
         case Call(function, (inner,), ()) if function in _UNARY:
             with np.errstate(over="ignore"):
-                return invert(inner, _UNARY[function](values))
+                return invert(inner, _UNARY[function](values), labels)
         case Call(function, (left, right), ()) if function in _BINARY and not (names_in(left) and names_in(right)):
             inner, fixed = (left, right) if names_in(left) else (right, left)
-            return invert(inner, _BINARY[function][inner is right](values, constant(fixed)))
+            return invert(inner, _BINARY[function][inner is right](values, constant(fixed)), labels)
     raise InputError(f"Cannot simulate {node}, as it cannot be turned back into a column. Name the column alone.")
 
 
-def status_column(claims: Mapping[int, Node], cause: Array) -> Array:
-    """A column for which each cause's status expression is true exactly at that cause's events."""
-    codes: dict[int, Any] = {}
-    for number, node in claims.items():
-        match node:
-            case Name():
-                codes[number] = 1
-            case Call("==" | "%in%", (Name(), wanted)) if not names_in(wanted):
-                code = np.ravel(constant(wanted))[0].item()
-                codes[number] = code if isinstance(code, str) or code % 1 else int(code)
-            case _:
-                raise InputError(f'Cannot simulate the status {node}. Write a column, or column == "label".')
-    is_text = any(isinstance(code, str) for code in codes.values())
-    others = ("censored", "none") if is_text else range(len(codes) + 1)
-    none = next(code for code in others if code not in codes.values())
-    return np.array([codes.get(number, none) for number in range(max(*codes, cause.max(initial=0)) + 1)])[cause]
+def condition_columns(
+    conditions: Sequence[Node], holding: Array, labels: Labels, spare: tuple[str, str]
+) -> dict[str, Array]:
+    """Columns for which only condition number `holding` (from 1) is true in each row, or for 0 none.
+
+    spare: the label to use where neither the conditions nor `labels` have a fitting one: for none, and for any.
+    """
+    names, chosen = names_in(*conditions), []
+    for number, wanted in enumerate(np.eye(len(conditions) + 1)[:, 1:]):
+        choices = (_candidates(name, conditions, labels.get(name, [spare[number > 0]])) for name in names)
+        table = pd.DataFrame(itertools.product(*choices), columns=list(names))
+        columns = {
+            name: x.to_numpy(float) if pd.api.types.is_numeric_dtype(x) else pd.Categorical(x)
+            for name, x in table.items()
+        }
+        frame = Frame(columns, np.arange(len(table)), table.index)
+        truth = np.column_stack([evaluate_numbers(node, frame, {}, learning=True) for node in conditions])
+        if not (fits := (truth == wanted).all(axis=1)).any():
+            raise InputError(f"Cannot simulate {listing(conditions)}: found no values that tell the outcomes apart.")
+        chosen.append(table[fits][:1])
+    return {name: column.to_numpy()[holding] for name, column in pd.concat(chosen).items()}
+
+
+def _candidates(name: str, conditions: Sequence[Node], labels: Sequence[str]) -> list[Any]:
+    """Values of a column that lie on each side of everything that it is compared with."""
+    constants = [
+        value
+        for condition in conditions
+        for part in walk(condition)
+        if isinstance(part, Call) and is_call(part, *_COMPARISONS) and name in names_in(part)
+        for side in part.arguments
+        if not names_in(side)
+        for value in np.ravel(constant(side)).tolist()
+    ]
+    if any(isinstance(value, str) for value in constants):
+        return list(dict.fromkeys([*map(str, constants), *labels]))
+    numbers = [0, 1, *constants, *(value + step for step in (1, -1) for value in constants)]
+    return list(dict.fromkeys(value if value % 1 else int(value) for value in numbers))

@@ -11,6 +11,7 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from scipy import stats
 
 from jmstan.arrays import Array, average_draws
+from jmstan.checks.predictive import survival_curve
 from jmstan.errors import check_names
 from jmstan.families.continuous import Normal
 from jmstan.fit import Fit
@@ -80,8 +81,9 @@ def marker_check(fit: Fit, *, axes: Any = None) -> Array:
 def survival_check(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """The Kaplan-Meier curve against the 95% band of replicated cohorts."""
     ax, follow_up = one_axes(ax), fit.training().follow_up
-    at = np.linspace(0, follow_up.exit.max(), 400)
-    for number, (cause, rows) in enumerate(_by(fit.check_survival(), "cause")):
+    table = fit.check_survival()
+    at = np.linspace(table.time.min(), table.time.max(), 400)
+    for number, (cause, rows) in enumerate(_by(table, "cause")):
         band(
             ax,
             rows.time,
@@ -91,7 +93,7 @@ def survival_check(fit: Fit, *, ax: Axes | None = None) -> Axes:
             colour(number),
             f"Replicated{f': {cause}' * bool(cause)}",
         )
-        observed = 1 - incidence(follow_up.exit, follow_up.status, number + 1, at, follow_up.entry)
+        observed = survival_curve(follow_up, number + 1, at)
         ax.step(at, observed, where="post", color="black", linewidth=1, label=None if number else "Observed")
     ax.set(xlabel=str(fit.model.causes[0].exit), ylabel="One minus incidence" if cause else "Survival", ylim=(0, 1.02))
     legend(ax, loc="lower left")

@@ -251,7 +251,8 @@ def _distinct(comparators: Mapping[str, pd.DataFrame]) -> list[tuple[str, pd.Dat
     risks = {name: rows.set_index(["id", *KEYS]).risk for name, rows in comparators.items()}
 
     def same(first: pd.Series, second: pd.Series) -> bool:
-        return np.allclose(*first.align(second), rtol=0, atol=1e-6, equal_nan=True)
+        first, second = first.align(second)
+        return np.allclose(first, second, rtol=0, atol=1e-6, equal_nan=True)
 
     owners: dict[str, list[str]] = {}
     for name in risks:
