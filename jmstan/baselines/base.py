@@ -49,7 +49,7 @@ class Grid:
 @dataclass(frozen=True)
 class Baseline(ABC):
     kind: ClassVar[str]
-    stan_code: ClassVar[int] = 0  # as in stan_models/functions/hazard.stan
+    stan_function: ClassVar[str] = "linear_baseline"  # `coefficients`, in stan_models/functions/baselines.stan
     usual_nodes: ClassVar[int] = 2
 
     def placed(self, outcomes: Outcomes) -> Self:

@@ -58,7 +58,6 @@ class Cox(Baseline):
     strata: Sequence[int] | None = None
 
     kind = "cox"
-    stan_code = 2
     usual_nodes = 4
 
     def __post_init__(self) -> None:

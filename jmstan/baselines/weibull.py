@@ -21,7 +21,7 @@ class Weibull(Baseline):
     """h0(t) = rate * shape * t^(shape - 1)."""
 
     kind = "weibull"
-    stan_code = 1
+    stan_function = "weibull_baseline"
     usual_nodes = 4
 
     def describe(self) -> str:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Protocol
 
 import numpy as np
-import orjson
 
 from jmstan.arrays import Array
 from jmstan.errors import EngineError
+from jmstan.stan.schema import schema_of, to_json
+from jmstan.stan.source import FAST
 
 # Stan's names for the sampler's statistics, and ArviZ's.
 STATISTICS = {
@@ -22,6 +24,17 @@ STATISTICS = {
     "n_leapfrog__": "n_steps",
     "divergent__": "diverging",
     "energy__": "energy",
+}
+# Whitening.data()'s keys, and the program's names for them.
+_WHITENING_NAMES = {
+    "stretch": "effect_scale",
+    "shear": "mean_loadings",
+    "shear_directions": "mean_directions",
+    "n_shears": "n_mean_directions",
+    "swell": "log_sd_loadings",
+    "swell_directions": "log_sd_directions",
+    "n_swells": "n_log_sd_directions",
+    "swells": "has_log_sd",
 }
 
 
@@ -49,11 +62,11 @@ class Run:
 
     @classmethod
     def from_columns(cls, names: Sequence[str], values: Array, statistics: Mapping[str, Array]) -> Run:
-        def span(first: str, following: str) -> Array:
-            return values[:, :, names.index(first) : names.index(following)]
-
-        renamed = {ours: np.array(statistics[theirs]) for theirs, ours in STATISTICS.items()}
-        return cls(span("u[1]", "free[1]"), span("theta[1]", "root[1,1]"), span("b[1,1]", "log_change"), renamed)
+        columns, start = {}, 0
+        for variable, elements in groupby(name.partition("[")[0] for name in names):
+            columns[variable] = slice(start, start := start + len(list(elements)))
+        position, theta, effects = (values[:, :, columns[variable]] for variable in ("u", "theta", "b"))
+        return cls(position, theta, effects, {new: np.array(statistics[old]) for old, new in STATISTICS.items()})
 
 
 class Target(Protocol):
@@ -70,8 +83,8 @@ Engine = Callable[[Mapping[str, Any]], AbstractContextManager[Target]]
 
 
 def as_json(data: Mapping[str, Any]) -> str:
-    """The standard library would take several times the time and memory."""
-    text = orjson.dumps(data, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    """The fast program's data, checked against its data block."""
+    text = to_json(schema_of(FAST).checked({_WHITENING_NAMES.get(k, k): v for k, v in data.items()})).decode()
     if "null" in text:
         raise EngineError("The rough fit that starts the chains is not finite. Check the data for wild values.")
     return text

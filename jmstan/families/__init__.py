@@ -1,4 +1,4 @@
-"""The laws of a marker's measurements, given its trajectory."""
+"""The distributions of a marker's measurements, given its trajectory."""
 
 from __future__ import annotations
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jmstan.arrays import Array, Parameters, sum_by
 from jmstan.cohort.cohort import Measurements
+from jmstan.maths.parameter import Parameter
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,24 @@ class Family(ABC):
     marker: str
     fixed_df: float | None = None
 
-    stan_code: ClassVar[int]  # as in stan_models/functions/families.stan
+    stan_function: ClassVar[str]  # its log likelihood in stan_models/functions/families.stan
     roles: ClassVar[tuple[str, ...]] = ()
     heavy_tailed: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = False  # Stan also gets the measurements as integers, with their trials
 
     @property
     def parameters(self) -> dict[str, str]:
         """The summary name of each estimated parameter, by role."""
         return {role: f"{self.marker}.{role}" for role in self.roles if role != "df" or self.fixed_df is None}
+
+    @property
+    def stan_parameters(self) -> list[str]:
+        """The names of the vector that its Stan function gets, fixed ones included. It may have any length."""
+        return [f"{self.marker}.{role}" for role in self.roles]
+
+    def default_parameters(self, data: Measurements) -> list[Parameter]:
+        """Those parameters, with their starts, bounds and default priors."""
+        return []
 
     def get(self, role: str, parameters: Parameters) -> Array:
         return parameters[self.parameters[role]] if role in self.parameters else np.array([self.fixed_df])

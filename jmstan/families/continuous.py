@@ -10,6 +10,7 @@ from scipy import special
 from jmstan.arrays import Array, Parameters, sum_by
 from jmstan.cohort.cohort import Measurements
 from jmstan.families.base import Family, like
+from jmstan.maths.parameter import Parameter, degrees_of_freedom, half_t, positive
 
 
 def log_spherical(squared: Array, dimension: Array | int, df: Array | None) -> Array:
@@ -36,8 +37,12 @@ def mixing_mean(squared: Array, dimension: Array | int, df: Array) -> Array:
 
 
 class Normal(Family):
-    stan_code = 1
+    stan_function = "normal_marker"
     roles: ClassVar[tuple[str, ...]] = ("sigma",)
+
+    def default_parameters(self, data: Measurements) -> list[Parameter]:
+        sd = float(data.response.std())
+        return [positive(self.parameters["sigma"], "sigma", sd / 2, half_t(2.5 * sd))]
 
     def df(self, parameters: Parameters) -> Array | None:
         return self.get("df", parameters) if self.heavy_tailed else None
@@ -102,9 +107,12 @@ class Normal(Family):
 class StudentT(Normal):
     """A mixing weight for each visit."""
 
-    stan_code = 2
+    stan_function = "student_t_marker"
     roles = ("sigma", "df")
     heavy_tailed = True
+
+    def default_parameters(self, data: Measurements) -> list[Parameter]:
+        return [*super().default_parameters(data), degrees_of_freedom(f"{self.marker}.df", self.fixed_df)]
 
     def outlier_scores(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         scores = mixing_mean(
@@ -124,7 +132,7 @@ class StudentT(Normal):
 class SubjectT(StudentT):
     """One mixing weight for all of a subject's visits."""
 
-    stan_code = 3
+    stan_function = "subject_t_marker"
 
     def log_likelihood(self, data: Measurements, mean: Array, parameters: Parameters, size: int) -> Array:
         squared = sum_by(data.subject, self.standardise(data, mean, parameters) ** 2, size)

@@ -8,12 +8,16 @@ from scipy import special
 from jmstan.arrays import Array, Parameters
 from jmstan.cohort.cohort import Measurements
 from jmstan.families.base import Family, like
+from jmstan.maths.parameter import Parameter, positive
+from jmstan.spec.priors import Prior
 
 # Keeps working weights away from zero and infinity; the densities themselves are never capped.
 _WORKING_RANGE = 25.0
 
 
 class Discrete(Family):
+    is_discrete = True
+
     def working(
         self, data: Measurements, mean: Array, parameters: Parameters, variance: Array | float = 0.0
     ) -> tuple[Array, Array]:
@@ -28,7 +32,7 @@ class Discrete(Family):
 
 
 class Binomial(Discrete):
-    stan_code = 4
+    stan_function = "binomial_marker"
 
     def log_density(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         count, trials = like(data.response, mean), like(data.trials, mean)
@@ -50,7 +54,7 @@ class Binomial(Discrete):
 
 
 class Poisson(Discrete):
-    stan_code = 5
+    stan_function = "poisson_marker"
 
     def log_density(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         count = like(data.response, mean)
@@ -70,8 +74,11 @@ class Poisson(Discrete):
 class NegativeBinomial(Poisson):
     """Variance mu + mu^2 / dispersion."""
 
-    stan_code = 6
+    stan_function = "negative_binomial_marker"
     roles = ("dispersion",)
+
+    def default_parameters(self, data: Measurements) -> list[Parameter]:
+        return [positive(self.parameters["dispersion"], "dispersion", 3.0, Prior("lognormal", (1.0, 2.0)))]
 
     def log_density(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         count, size = like(data.response, mean), self.get("dispersion", parameters)

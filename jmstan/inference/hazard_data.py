@@ -1,4 +1,4 @@
-"""The data of stan_models/data/hazards.stan."""
+"""The data of stan_models/fast/data/hazards.stan."""
 
 from __future__ import annotations
 
@@ -10,62 +10,23 @@ from jmstan.arrays import Array, Parameters
 from jmstan.baselines.cox import Cox
 from jmstan.cohort.cohort import Cohort
 from jmstan.inference.program import curves_of
-from jmstan.inference.stan_data import Data, pad
 from jmstan.inference.table import ParameterTable
 from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.hazard import Hazard
 from jmstan.maths.predictor import Predictor
 from jmstan.maths.quadrature import Nodes, Points
+from jmstan.stan.schema import Data, schema_of
+from jmstan.stan.source import FAST, option_number
 
-# Each padded array's axes after the cause's: a count whose largest value sizes it, or a fixed length.
-_AXES: dict[str, tuple[str | int, ...]] = {
-    "point_subject": ("M",),
-    "weight": ("M",),
-    "basis": ("M", "basis"),
-    "stratum": ("stratum_points",),
-    "baseline_at": ("basis", "strata"),
-    "steady_columns": ("subjects", "steady"),
-    "steady_at": (2, "steady"),
-    "timed_columns": ("M", "timed"),
-    "timed_at": (2, "timed"),
-    "steady_loadings": ("steady_loadings", "subjects"),
-    "steady_eta_at": ("steady_loadings",),
-    "steady_effect": ("steady_loadings",),
-    "timed_loadings": ("timed_loadings", "M"),
-    "timed_eta_at": ("timed_loadings",),
-    "timed_effect": ("timed_loadings",),
-    "curve_times": ("curve_terms", "curve_points"),
-    "curve_weights": ("curve_terms", "curve_points"),
-    "curve_eta_at": ("curve_terms",),
-    "curve_which": ("curve_terms",),
-    "entry_point": ("span_nodes", "entries"),
-    "entry_polynomial": ("span_nodes", "span_nodes", "entries"),
-    "risk_upto": ("jumps",),
-    "jump_powers": ("span_nodes", "jumps"),
-    "jump_shape": ("jumps",),
+_NO_JUMPS: Data = {
+    **dict.fromkeys(["n_jumps", "n_entries", "n_span_nodes", "jump_rate"], 0),
+    **dict.fromkeys(["entry_point", "entry_polynomial", "risk_upto", "jump_powers", "jump_shape"], ()),
 }
-_INDICES = ("_at", "_effect", "_which", "_subject", "_point", "stratum", "risk_upto")
 
 
 def hazard_data(frozen: FrozenModel, cohort: Cohort, table: ParameterTable, nodes: int, parameters: Parameters) -> Data:
     causes = [_cause(frozen, hazard, cohort, table, nodes, parameters) for hazard in frozen.hazards]
-    counts: dict[str, list[int]] = {}
-    for name, axes in _AXES.items():
-        for position, axis in enumerate(axes):
-            if isinstance(axis, str):
-                counts.setdefault(axis, [np.shape(c[name])[position] if name in c else 0 for c in causes])
-    most = {axis: max(1, *sizes) for axis, sizes in counts.items()}
-    most["stratum_points"] = most["M"] if most["strata"] > 1 else 1
-    most["curve_points"] = most["M"] if max(counts["curve_terms"]) else 1
-    data: Data = {"n_causes": len(causes), "M": counts["M"]}
-    data |= {f"n_{axis}": sizes for axis, sizes in counts.items()} | {
-        f"max_{axis}": size for axis, size in most.items()
-    }
-    data |= {name: [cause.get(name, 0.0) for cause in causes] for name in ("n_events", "baseline", "jump_rate")}
-    for name, axes in _AXES.items():
-        shape = [most[axis] if isinstance(axis, str) else axis for axis in axes]
-        data[name] = pad([cause.get(name, []) for cause in causes], *shape, index=name.endswith(_INDICES))
-    return data
+    return schema_of(FAST).padded({name: [cause[name] for cause in causes] for name in causes[0]}, {"n": len(cohort)})
 
 
 def _cause(
@@ -78,7 +39,10 @@ def _cause(
     predictor = hazard.at(cohort, points.take(order), count).predictor.take(np.argsort(order), points.subject)
     data = {
         "n_events": len(events),
-        "baseline": hazard.baseline.stan_code,
+        "M": len(points),
+        "baseline": option_number("baseline", hazard.baseline.stan_function),
+        "n_strata": len(hazard.strata),
+        "n_basis": len(hazard.baseline.rows()),
         "point_subject": points.subject + 1,
         "weight": np.r_[np.zeros(len(events)), nodes.weight],
         "basis": hazard.baseline.basis(points.time),
@@ -97,23 +61,25 @@ def _terms(predictor: Predictor, table: ParameterTable, size: int) -> Data:
     def split(matrix: Array, keys: list[list[int]]) -> tuple[Array, Array, Array, Array]:
         by_subject = np.zeros((size, matrix.shape[1]))
         by_subject[predictor.subject] = matrix
-        steady, index = (by_subject[predictor.subject] == matrix).all(axis=0), np.reshape(keys, (-1, 2))
-        return by_subject[:, steady], index[steady], matrix[:, ~steady], index[~steady]
+        constant, index = (by_subject[predictor.subject] == matrix).all(axis=0), np.reshape(keys, (-1, 2))
+        return by_subject[:, constant], index[constant], matrix[:, ~constant], index[~constant]
 
     one = len(table.rows) + 1
     columns = split(predictor.columns, [[*map(table.position, names), one][:2] for names in predictor.products])
     loadings = split(predictor.loadings, [[table.position(name), effect + 1] for name, effect in predictor.shares])
     return {
-        "steady_columns": columns[0],
-        "steady_at": columns[1].T,
-        "timed_columns": columns[2],
-        "timed_at": columns[3].T,
-        "steady_loadings": loadings[0].T,
-        "steady_eta_at": loadings[1][:, 0],
-        "steady_effect": loadings[1][:, 1],
-        "timed_loadings": loadings[2].T,
-        "timed_eta_at": loadings[3][:, 0],
-        "timed_effect": loadings[3][:, 1],
+        "constant_columns": columns[0],
+        "constant_at": columns[1].T,
+        "varying_columns": columns[2],
+        "varying_at": columns[3].T,
+        "n_constant_loadings": len(loadings[1]),
+        "constant_loadings": loadings[0].T,
+        "constant_eta_at": loadings[1][:, 0],
+        "constant_effect": loadings[1][:, 1],
+        "n_varying_loadings": len(loadings[3]),
+        "varying_loadings": loadings[2].T,
+        "varying_eta_at": loadings[3][:, 0],
+        "varying_effect": loadings[3][:, 1],
     }
 
 
@@ -128,14 +94,17 @@ def _curves(frozen: FrozenModel, predictor: Predictor, table: ParameterTable) ->
         links += [[table.position(term.coefficient), which]] * signal.times.shape[1]
     eta_at, which_curve = np.reshape(links, (-1, 2)).T
     terms = {"curve_times": times, "curve_weights": weights, "curve_eta_at": eta_at, "curve_which": which_curve}
-    return terms if links else {}
+    return terms | {"n_curve_terms": len(links)}
 
 
 def _jumps(hazard: Hazard, events: Points, nodes: Nodes, table: ParameterTable) -> Data:
     if not isinstance(hazard.baseline, Cox):
-        return {}
+        return _NO_JUMPS
     sets, process = hazard.baseline.risk_sets(nodes), table.processes[hazard.prefix]
     return {
+        "n_jumps": len(sets.upto),
+        "n_entries": len(sets.nodes),
+        "n_span_nodes": sets.nodes.shape[1],
         "entry_point": len(events) + 1 + sets.nodes.T,
         "entry_polynomial": sets.polynomials.T,
         "risk_upto": sets.upto,

@@ -1,14 +1,13 @@
-"""The Stan program's text: the hand-written files, with any curves put in."""
+"""The fast Stan program's text: the hand-written files, with any curves put in."""
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.trajectory import Trajectory
-from jmstan.resources import STAN_MODELS
 from jmstan.spec.markers import Curve
+from jmstan.stan.source import FAST, read_program
 
 if TYPE_CHECKING:
     from jmstan.formula.curves import CurveExpression
@@ -21,12 +20,9 @@ def curves_of(frozen: FrozenModel) -> list[tuple[Trajectory, CurveExpression]]:
 
 
 def stan_source(frozen: FrozenModel) -> str:
-    def read(name: str) -> str:
-        return re.sub(r"#include (\S+)", lambda match: read(match[1]), (STAN_MODELS / name).read_text("utf-8"))
-
     labels = [part.label for t in frozen.trajectories if isinstance(t.marker, Curve) for part in t.parts]
     branches = [
         f"if (which == {number}) {{ return {curve.stan(labels.index(trajectory.parts[0].label))}; }}"
         for number, (trajectory, curve) in enumerate(curves_of(frozen), start=1)
     ]
-    return read("joint.stan").replace("// CURVES", "\n  ".join(branches))
+    return read_program(FAST).replace("// CURVES", "\n    ".join(branches))

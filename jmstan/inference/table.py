@@ -44,9 +44,11 @@ class ParameterTable:
     def centring(self) -> Array:
         return centring_matrix(self.rows)
 
-    def position(self, name: str | None) -> int:
-        """Stan's index of a parameter; 0 for none."""
-        return self.names.index(name) + 1 if name in self.names else 0
+    def position(self, name: str) -> int:
+        """Stan's index of a parameter."""
+        if name not in self.names:
+            raise LookupError(f"The model has no parameter {name!r}.")
+        return self.names.index(name) + 1
 
     def unconstrain(self, parameters: Parameters) -> Array:
         """Stan's unconstrained vector for one draw. Parameters left out take their starts."""

@@ -1,4 +1,6 @@
-// The lower triangular W with W'W = inverse(Sigma), from SDs and partial correlations.
+// The distribution of the subjects' effects. b[r] holds effect r of every subject.
+
+/** The lower triangular W with W'W = inverse(Sigma), from SDs and partial correlations. */
 matrix precision_root(vector theta, array[] int sd_at, array[,] int partial_at) {
   int q = size(sd_at);
   matrix[q, q] L = rep_matrix(0, q, q); // Sigma's Cholesky factor
@@ -23,7 +25,7 @@ matrix precision_root(vector theta, array[] int sd_at, array[,] int partial_at) 
   return W;
 }
 
-// Element r of W b, for every subject.
+/** Element r of W b, for every subject. */
 vector standardised(array[] vector b, matrix W, array[] int blocks, int r) {
   vector[rows(b[r])] e = W[r, r] * b[r];
   for (s in 1 : (r - 1)) {
@@ -34,7 +36,7 @@ vector standardised(array[] vector b, matrix W, array[] int blocks, int r) {
   return e;
 }
 
-// This and the next leave out the determinant of W, which they share.
+/** Gaussian. This and the next leave out the determinant of W, which they share. */
 real normal_effects(array[] vector b, matrix W, array[] int blocks) {
   real total = 0;
   for (r in 1 : size(b)) {
@@ -44,13 +46,13 @@ real normal_effects(array[] vector b, matrix W, array[] int blocks) {
   return total;
 }
 
-// Multivariate t: each subject's mixing weight is integrated out.
+/** Multivariate t: each subject's mixing weight is integrated out. */
 real t_effects(array[] vector b, matrix W, array[] int blocks, real df) {
   int q = size(b);
-  vector[rows(b[1])] spread = df + square(standardised(b, W, blocks, 1));
+  vector[rows(b[1])] df_plus_squares = df + square(standardised(b, W, blocks, 1));
   for (r in 2 : q) {
-    spread += square(standardised(b, W, blocks, r));
+    df_plus_squares += square(standardised(b, W, blocks, r));
   }
-  return rows(spread) * (lgamma((df + q) / 2) - lgamma(df / 2) + df / 2 * log(df))
-         - (df + q) / 2 * sum(log(spread));
+  return rows(b[1]) * (lgamma((df + q) / 2) - lgamma(df / 2) + df / 2 * log(df))
+         - (df + q) / 2 * sum(log(df_plus_squares));
 }

@@ -1,36 +1,74 @@
-// Families: 1 normal, 2 t, 3 t with one weight per subject, 4 binomial, 5 Poisson, 6 negative binomial.
-// The t laws are Gaussians whose mixing weights are integrated out.
+// The markers' families. Each function is a log likelihood, up to a constant, given the trajectory m on the link
+// scale. A new family adds one function here, and a line in the last.
 
-real observed_values(int family, vector y, vector m, real sigma, real df) {
-  if (family == 1) {
-    return normal_lpdf(y | m, sigma);
+/**
+ * Gaussian errors. Values up to ends[1] are observed, those up to ends[2] lie below the detection limit y,
+ * and the rest above it.
+ */
+real normal_marker(data vector y, vector m, real sigma, array[] int ends) {
+  int N = rows(y);
+  real total = ends[1] == N ? normal_lpdf(y | m, sigma) : normal_lpdf(y[1 : ends[1]] | m[1 : ends[1]], sigma);
+  if (ends[2] > ends[1]) {
+    total += normal_lcdf(y[(ends[1] + 1) : ends[2]] - m[(ends[1] + 1) : ends[2]] | 0, sigma);
   }
-  return student_t_lpdf(y | df, m, sigma);
+  if (N > ends[2]) {
+    total += normal_lcdf(m[(ends[2] + 1) : N] - y[(ends[2] + 1) : N] | 0, sigma);
+  }
+  return total;
 }
 
-// The log probability that each error is at most `bound`.
-real values_below(int family, vector bound, real sigma, real df) {
-  if (family == 1) {
-    return normal_lcdf(bound | 0, sigma);
+/** Student t errors: Gaussians whose mixing weights, one for each visit, are integrated out. `ends` is as above. */
+real student_t_marker(data vector y, vector m, real sigma, real df, array[] int ends) {
+  int N = rows(y);
+  real total = ends[1] == N ? student_t_lpdf(y | df, m, sigma)
+                            : student_t_lpdf(y[1 : ends[1]] | df, m[1 : ends[1]], sigma);
+  if (ends[2] > ends[1]) {
+    total += student_t_lcdf(y[(ends[1] + 1) : ends[2]] - m[(ends[1] + 1) : ends[2]] | df, 0, sigma);
   }
-  return student_t_lcdf(bound | df, 0, sigma);
+  if (N > ends[2]) {
+    total += student_t_lcdf(m[(ends[2] + 1) : N] - y[(ends[2] + 1) : N] | df, 0, sigma);
+  }
+  return total;
 }
 
-// Each subject's errors are multivariate t. Visits are sorted by subject, and subject i's start at edges[i].
-real subject_t_errors(vector errors, array[] int edges, vector visits, real sigma, real df) {
-  int n = rows(visits);
-  vector[rows(errors) + 1] running = append_row(0, cumulative_sum(square(errors)));
+/** Each subject's errors are multivariate t. Visits are sorted by subject, and subject i's start at edges[i]. */
+real subject_t_marker(data vector y, vector m, real sigma, real df, array[] int edges) {
+  int n = size(edges) - 1;
+  vector[rows(y) + 1] running = append_row(0, cumulative_sum(square(y - m)));
   vector[n] squares = running[edges[2 : (n + 1)]] - running[edges[1 : n]];
-  vector[n] power = (df + visits) / 2;
-  return sum(lgamma(power)) + n * (df / 2 * log(df) - lgamma(df / 2)) - rows(errors) * log(sigma)
+  vector[n] power = (df + (to_vector(edges[2 : (n + 1)]) - to_vector(edges[1 : n]))) / 2;
+  return sum(lgamma(power)) + n * (df / 2 * log(df) - lgamma(df / 2)) - rows(y) * log(sigma)
          - dot_product(power, log(df + squares / square(sigma)));
 }
 
-real discrete_marker(int family, array[] int counts, array[] int trials, vector m, real dispersion) {
-  if (family == 4) {
-    return dot_product(to_vector(counts), m) - dot_product(to_vector(trials), log1p_exp(m));
-  } else if (family == 5) {
-    return dot_product(to_vector(counts), m) - sum(exp(m));
-  }
+/** Successes out of `trials`, with the logit link. */
+real binomial_marker(data vector y, data vector trials, vector m) {
+  return dot_product(y, m) - dot_product(trials, log1p_exp(m));
+}
+
+/** Counts, with the log link. */
+real poisson_marker(data vector y, vector m) {
+  return dot_product(y, m) - sum(exp(m));
+}
+
+/** Counts with the log link, and the variance mu + mu^2 / dispersion. */
+real negative_binomial_marker(array[] int counts, vector m, real dispersion) {
   return neg_binomial_2_log_lpmf(counts | m, dispersion);
+}
+
+/**
+ * jmstan reads each family's number from these lines, by the name of its function.
+ *
+ * @param own the family's own parameters, as many as it has, in the order of `Family.stan_parameters`
+ * @param counts y as integers; like `trials` it is empty unless the family is discrete
+ */
+real marker_log_likelihood(int family, vector m, vector own, data vector y, array[] int counts,
+                           data vector trials, array[] int ends, array[] int edges) {
+  if (family == 1) return normal_marker(y, m, own[1], ends);
+  else if (family == 2) return student_t_marker(y, m, own[1], own[2], ends);
+  else if (family == 3) return subject_t_marker(y, m, own[1], own[2], edges);
+  else if (family == 4) return binomial_marker(y, trials, m);
+  else if (family == 5) return poisson_marker(y, m);
+  else if (family == 6) return negative_binomial_marker(counts, m, own[1]);
+  else fatal_error("Unknown family ", family);
 }

@@ -8,46 +8,48 @@ array[n_causes, max_M] int point_subject;
 array[n_causes] vector[max_M] weight;
 
 // log h0(t) = basis(t) . coefficients, with one set of coefficients for each stratum
-array[n_causes] int baseline; // see functions/hazard.stan
+array[n_causes] int baseline; // see functions/baselines.stan
 array[n_causes] int<lower=1> n_strata;
 array[n_causes] int<lower=1> n_basis;
 int<lower=1> max_strata;
 int<lower=1> max_basis;
 array[n_causes] matrix[max_M, max_basis] basis;
-array[n_causes, max_strata > 1 ? max_M : 1] int stratum;
+int<lower=1> max_stratified_M; // 1 without strata
+array[n_causes, max_stratified_M] int stratum;
 array[n_causes, max_basis, max_strata] int baseline_at;
 
-// c'omega + eta * (x'alpha + d'b), multiplied out. Terms that are steady over time are held by subject,
+// c'omega + eta * (x'alpha + d'b), multiplied out. Terms that are constant in time are held by subject,
 // and the others by point. A column's coefficient is a product of two entries of theta: omega * 1, or eta * alpha.
-int<lower=1> max_steady;
-array[n_causes] matrix[n, max_steady] steady_columns;
-array[n_causes, 2, max_steady] int steady_at;
-int<lower=1> max_timed;
-array[n_causes] matrix[max_M, max_timed] timed_columns;
-array[n_causes, 2, max_timed] int timed_at;
+int<lower=1> max_constant;
+array[n_causes] matrix[n, max_constant] constant_columns;
+array[n_causes, 2, max_constant] int constant_at;
+int<lower=1> max_varying;
+array[n_causes] matrix[max_M, max_varying] varying_columns;
+array[n_causes, 2, max_varying] int varying_at;
 
 // A loading multiplies eta * b.
-array[n_causes] int<lower=0> n_steady_loadings;
-int<lower=1> max_steady_loadings;
-array[n_causes, max_steady_loadings] vector[n] steady_loadings;
-array[n_causes, max_steady_loadings] int steady_eta_at;
-array[n_causes, max_steady_loadings] int steady_effect;
-array[n_causes] int<lower=0> n_timed_loadings;
-int<lower=1> max_timed_loadings;
-array[n_causes, max_timed_loadings] vector[max_M] timed_loadings;
-array[n_causes, max_timed_loadings] int timed_eta_at;
-array[n_causes, max_timed_loadings] int timed_effect;
+array[n_causes] int<lower=0> n_constant_loadings;
+int<lower=1> max_constant_loadings;
+array[n_causes, max_constant_loadings] vector[n] constant_loadings;
+array[n_causes, max_constant_loadings] int constant_eta_at;
+array[n_causes, max_constant_loadings] int constant_effect;
+array[n_causes] int<lower=0> n_varying_loadings;
+int<lower=1> max_varying_loadings;
+array[n_causes, max_varying_loadings] vector[max_M] varying_loadings;
+array[n_causes, max_varying_loadings] int varying_eta_at;
+array[n_causes, max_varying_loadings] int varying_effect;
 
 // Terms eta * weight * curve(time); an integral of a curve is several.
 array[n_causes] int<lower=0> n_curve_terms;
 int<lower=1> max_curve_terms;
-array[n_causes, max_curve_terms] vector[max(n_curve_terms) ? max_M : 1] curve_times;
-array[n_causes, max_curve_terms] vector[max(n_curve_terms) ? max_M : 1] curve_weights;
+int<lower=1> max_curve_M; // 1 without such terms
+array[n_causes, max_curve_terms] vector[max_curve_M] curve_times;
+array[n_causes, max_curve_terms] vector[max_curve_M] curve_weights;
 array[n_causes, max_curve_terms] int curve_eta_at;
 array[n_causes, max_curve_terms] int curve_which;
 
 // The Cox model's jumps and risk sets; jmstan/baselines/cox.py explains them.
-array[n_causes] int<lower=0> n_jumps;
+array[n_causes] int<lower=0> n_jumps; // 0 for any other baseline
 array[n_causes] int<lower=0> n_entries;
 array[n_causes] int<lower=0> n_span_nodes;
 int<lower=1> max_jumps;

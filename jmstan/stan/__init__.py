@@ -1,0 +1,1 @@
+"""The Stan programs: their text, the checked contract for their data, and export to a folder."""

@@ -1,0 +1,46 @@
+// Sums over visits and over risk sets, at a cost that is linear in the subjects.
+
+/**
+ * What a Gaussian marker's effects, numbered `first` to `last`, add to its residual sum of squares:
+ * b'Z'Z b - 2 b'Z'(e - X change), where e is the pilot's residual and `change` is alpha less the pilot's.
+ */
+real squares_from_effects(array[] vector b, vector change, data array[,] matrix precision_sums,
+                          data array[] matrix score_sums, int first, int last) {
+  real total = 0;
+  for (r in first : last) {
+    vector[rows(score_sums[r])] half = 0.5 * precision_sums[r, r, : , 1] .* b[r]
+                                       - score_sums[r] * append_row(1, -change);
+    for (s in first : (r - 1)) {
+      half += precision_sums[r, s, : , 1] .* b[s];
+    }
+    total += 2 * dot_product(b[r], half);
+  }
+  return total;
+}
+
+/**
+ * At each jump of a Cox baseline, the sum of the relative hazards of those at risk.
+ *
+ * On a span of follow-up a subject's hazard is the polynomial through `n_nodes` points. Entries add a span where
+ * it ends and remove it where it begins, from the last jump to the first, so a risk set is a cumulative sum
+ * of the first `upto` entries for each power of time. jmstan/baselines/cox.py builds them.
+ */
+vector risk_set_sums(vector log_hazard, array[,] int point, data array[,] vector polynomial,
+                     data array[] vector powers, array[] int upto, int n_nodes, int n_entries) {
+  int n_jumps = size(upto);
+  vector[n_jumps] total;
+  array[n_nodes] vector[n_entries] hazard;
+  for (j in 1 : n_nodes) {
+    hazard[j] = exp(log_hazard[point[j, 1 : n_entries]]);
+  }
+  for (power in 1 : n_nodes) {
+    vector[n_entries] entries = polynomial[power, 1, 1 : n_entries] .* hazard[1];
+    for (j in 2 : n_nodes) {
+      entries += polynomial[power, j, 1 : n_entries] .* hazard[j];
+    }
+    vector[n_entries] running = cumulative_sum(entries);
+    vector[n_jumps] term = powers[power, 1 : n_jumps] .* running[upto];
+    total = power == 1 ? term : total + term;
+  }
+  return total;
+}

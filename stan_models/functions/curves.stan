@@ -1,6 +1,0 @@
-// A nonlinear curve at each time, for the subject whose parameters are in phi.
-// jmstan replaces the marked line with one branch for each of a model's curves, and one for its derivative.
-vector curve(int which, vector time, array[] vector phi, array[] int subject) {
-  // CURVES
-  return time;
-}
