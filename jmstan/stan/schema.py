@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,12 @@ _DECLARATION = re.compile(
 @dataclass(frozen=True)
 class Field:
     is_integer: bool
-    axes: tuple[str, ...]  # each a sum or difference of numbers and integer fields, such as "n + 1"
+    axes: tuple[str, ...]  # each made of numbers and integer fields with +, - and *, such as "n + 1"
 
     def shape(self, sizes: Mapping[str, Any]) -> tuple[int, ...]:
         def length(axis: str) -> int:
-            terms = re.findall(r"(-?) *(\w+)", axis)
-            return sum(int(term if term.isdigit() else sizes[term]) * (-1 if sign else 1) for sign, term in terms)
+            terms = [term.split(" * ") for term in axis.replace(" - ", " + -1 * ").split(" + ")]
+            return sum(prod(int(x if x.lstrip("-").isdigit() else sizes[x]) for x in term) for term in terms)
 
         return tuple(map(length, self.axes))
 
