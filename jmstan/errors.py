@@ -6,10 +6,7 @@ import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
-
-if TYPE_CHECKING:
-    from jmstan.fit import Fit
+from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,7 +26,7 @@ class EngineError(RuntimeError):
 class ConvergenceError(RuntimeError):
     """The fit failed its checks, even after mending. `fit` holds it, for inspection."""
 
-    def __init__(self, message: str, fit: Fit | None = None) -> None:
+    def __init__(self, message: str, fit: Any = None) -> None:
         super().__init__(message)
         self.fit = fit
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
-import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -31,7 +32,8 @@ _PLAIN = ("names", "counts", "notes", "prior_texts", "settings", "versions")
 def draws_tree(fit: Fit) -> xr.DataTree:
     def group(arrays: Mapping[str, Array]) -> xr.Dataset:
         variables = {
-            _variable(name): (("chain", "draw", f"{_variable(name)}_dim_0")[: x.ndim], x) for name, x in arrays.items()
+            variable_name(name): (("chain", "draw", f"{variable_name(name)}_dim_0")[: x.ndim], x)
+            for name, x in arrays.items()
         }
         chains, draws = next(iter(arrays.values())).shape[:2]
         return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
@@ -44,21 +46,25 @@ def draws_tree(fit: Fit) -> xr.DataTree:
     return xr.DataTree.from_dict(groups)
 
 
-def _variable(name: str) -> str:
+def variable_name(name: str) -> str:
     return name.replace("/", "÷")  # a slash would open a group
 
 
 def save(fit: Fit, path: PathLike, patient_data: bool) -> None:
-    tree = _whole_tree(fit, patient_data)
+    content = as_netcdf(fit, patient_data)
     with replacing(path) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+        temporary.write_bytes(content)
 
 
 def as_netcdf(fit: Fit, patient_data: bool) -> bytes:
-    # Beside a Dask client xarray locks by file name, and fails without one.
-    with tempfile.TemporaryDirectory(prefix="jmstan-") as folder:
-        save(fit, path := Path(folder, "fit.nc"), patient_data)
-        return path.read_bytes()
+    """Made in memory, as HDF5 crashes the process after a write that fails."""
+    content = io.BytesIO()
+    # Not `to_netcdf`: beside a Dask client it locks by file name, and fails without one.
+    with h5netcdf.File(content, "w") as file:
+        for node in _whole_tree(fit, patient_data).subtree:
+            group = file if node.is_root else file.create_group(node.path)
+            node.to_dataset(inherit=False).dump_to_store(xr.backends.H5NetCDFStore(group, mode="w"))
+    return content.getvalue()
 
 
 def _whole_tree(fit: Fit, patient_data: bool) -> xr.DataTree:
@@ -66,7 +72,7 @@ def _whole_tree(fit: Fit, patient_data: bool) -> xr.DataTree:
     record = {name: getattr(fit, name) for name in _PLAIN}
     record |= {"model": fit.model.to_dict(), "state": fit.frozen.state, "diagnostics": asdict(fit.diagnostics)}
     record["changes"] = None if fit.changes is None else fit.changes.to_dict("tight")
-    record["variables"] = {_variable(name): name for name in fit.draws.parameters}
+    record["variables"] = {variable_name(name): name for name in fit.draws.parameters}
     tree["model"] = xr.Dataset({"json": _as_bytes("json", record)})
     if patient_data:
         ids = fit.training().ids

@@ -23,14 +23,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         from jmstan.cli import commands, outputs
+        from jmstan.storage import writing_to
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"jmstan: note: {message}", file=sys.stderr)
             outputs.check_outputs(given)
             getattr(commands, given.command)(given)
-        sys.stdout.flush()
+        with writing_to("standard output"):
+            sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _settle_output()
     except (InputError, OSError) as error:
         return _fail(error, BAD_INPUT)
     except ConvergenceError as error:
@@ -44,6 +46,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _settle_output() -> None:
+    """Drop what standard output can't take. Python would try again at exit, and end with a code of its own."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _fail(message: object, code: int) -> int:
+    _settle_output()
     print(f"jmstan: {message}", file=sys.stderr)
     return code

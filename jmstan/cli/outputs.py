@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -51,5 +52,7 @@ def simulated_paths(given: Namespace) -> list[Path]:
 def save_picture(axes: Any, path: Path) -> None:
     figure = np.ravel(axes)[0].figure
     check_names("picture type", [path.suffix.lower()[1:]], figure.canvas.get_supported_filetypes())
+    picture = io.BytesIO()  # the image libraries each report a failed write in their own way
+    figure.savefig(picture, format=path.suffix.lower()[1:], dpi=150)
     with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=150)
+        temporary.write_bytes(picture.getvalue())

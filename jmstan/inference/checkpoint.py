@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+import warnings
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ class Checkpoint:
     path: Path
     key: str  # of the model, the data and the options that shape the chains
     due: float = 0.0
+    has_warned: bool = False
 
     def read(self, seed: int | None) -> tuple[int, np.random.Generator, Progress] | None:
         if not self.path.exists():
@@ -84,6 +86,15 @@ class Checkpoint:
             "groups": {group: list(arrays) for group, arrays in groups.items()},
         }
         flat = {f"{group}{k}": x for group, arrays in groups.items() for k, x in enumerate(arrays.values())}
-        with replacing(self.path) as temporary, temporary.open("wb") as file:
-            np.savez(file, record=np.frombuffer(json.dumps(record).encode(), np.uint8), **flat)
+        try:
+            with replacing(self.path) as temporary, temporary.open("wb") as file:
+                np.savez(file, record=np.frombuffer(json.dumps(record).encode(), np.uint8), **flat)
+        except OSError as error:
+            # The checkpoint is there to protect the sampling, so its failure must not end it.
+            if not self.has_warned:
+                warnings.warn(
+                    f"The checkpoint was not saved: {error}. Sampling goes on, and saving will be tried again.",
+                    stacklevel=1,
+                )
+            self.has_warned = True
         self.due = start + (time.monotonic() - start) / WRITING_SHARE
