@@ -1,8 +1,12 @@
+import errno
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
+import warnings
+from dataclasses import replace
 
 import pandas as pd
 import psutil
@@ -12,6 +16,7 @@ from distributed import Client, LocalCluster
 import jmstan as jm
 from jmstan.parallel import Workers
 from tests.models import pbc_model, small_pbc
+from tests.test_writes import contents, file_size_limit
 
 MODELS = {"normal": pbc_model(), "robust": pbc_model(errors="t")}
 OPTIONS = {"chains": 2, "draws": 200, "warmup": 45, "mend": False}
@@ -104,6 +109,85 @@ def test_a_killed_batch_leaves_no_orphan_and_resumes(local, tmp_path):
     pd.testing.assert_frame_equal(table, local[0])
     assert before.items() <= stamps(tmp_path).items()
     assert all(jm.load(tmp_path / file).counts["subjects"] == 40 for file in table.file.unique())
+
+
+DAMAGE = {
+    "an empty object": (".json", lambda _: b"{}"),
+    "a list": (".json", lambda _: b"[1]"),
+    "only a format": (".json", lambda _: b'{"format": 1}'),
+    "not UTF-8": (".json", lambda _: b"\xff\x00\x80"),
+    "half a record": (".json", lambda whole: whole[: len(whole) // 2]),
+    "another number": (".json", lambda whole: whole.replace(b'"subjects": 40', b'"subjects": 41')),
+    "a fit of one byte": (".nc", lambda whole: whole[:1]),
+    "half a fit": (".nc", lambda whole: whole[: len(whole) // 2]),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_result_is_redone(damage, local, tmp_path):
+    folder, (suffix, spoil) = shutil.copytree(local[1], tmp_path / "copy"), DAMAGE[damage]
+    path, before = (folder / local[0].file.iloc[0]).with_suffix(suffix), stamps(folder)
+    path.write_bytes(spoil(path.read_bytes()))
+    if suffix == ".json":
+        with pytest.raises(jm.InputError, match=f"{path.name} is damaged"):
+            jm.read_batch(folder)
+    pd.testing.assert_frame_equal(run(folder, workers=1), local[0])
+    assert [name for name in before if stamps(folder)[name] != before[name]] == [path.with_suffix(".json").name]
+    assert jm.load(path.with_suffix(".nc")).counts["subjects"] == 40
+
+
+def test_the_cause_of_a_failure_is_returned_and_never_stored(tmp_path, monkeypatch):
+    def unreadable():
+        raise KeyError("MARK-own")
+
+    def crash(*_):
+        raise ZeroDivisionError("MARK-crash")
+
+    visits, subjects = (table.assign(id=table.id.map("MARK-{}".format)) for table in small_pbc(30))
+    cohorts = {
+        "id": (visits, subjects.assign(age=subjects.age.where(subjects.id != "MARK-7"))),
+        "path": (tmp_path / "MARK-file.csv", subjects),
+        "function": unreadable,
+    }
+    table = jm.batch(pbc_model(), cohorts, tmp_path / "a", workers=1)
+    monkeypatch.setattr("jmstan.batches.running.fit_model", crash)
+    table = pd.concat([table, jm.batch(pbc_model(), {"sound": (visits, subjects)}, tmp_path / "b")])
+    assert table.message.str.extract(r"MARK-(\w+)")[0].tolist() == ["7", "file", "own", "crash"]
+    assert table.failure.tolist() == ["input", "input", "input", "engine"]
+    assert not any(b"MARK" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert jm.read_batch(tmp_path / "a").message.str.contains("Run the batch again").all()
+
+
+def test_a_fits_warnings_and_status_labels_reach_the_user(normal_fit, monkeypatch):
+    def fit(*_):
+        warnings.warn("a solver failed", stacklevel=1)
+        return replace(normal_fit, counts={"subjects": 312, "events with status 'death'": 140, "bili values": 9})
+
+    monkeypatch.setattr("jmstan.batches.running.fit_model", fit)
+    with pytest.warns(UserWarning, match="a solver failed"):
+        table = jm.batch(pbc_model(), {"all": small_pbc()})
+    assert set(table.message) == {"events with status 'death': 140"}
+
+
+@pytest.mark.parametrize(("limit", "name"), [(500, ".json"), (20_000, ".nc")])
+def test_a_result_that_cannot_be_written_stops_the_batch_and_keeps_the_rest(limit, name, local, tmp_path):
+    folder = shutil.copytree(local[1], tmp_path / "copy")
+    before = contents(folder)
+    changed = VISITS, SUBJECTS.assign(age=SUBJECTS.age + (SUBJECTS.id == 1))
+    with pytest.raises(OSError, match="3 of 8 fits had finished") as caught, file_size_limit(limit):
+        run(folder, changed, workers=1)
+    assert caught.value.errno == errno.EFBIG and caught.value.filename.endswith(name)
+    assert caught.value.table.groupby(["cohort", "model"])["mean"].count().gt(5).tolist() == [True] * 3
+    assert contents(folder) == before
+
+
+def test_a_table_that_cannot_be_written_is_in_the_error(local, tmp_path):
+    folder = shutil.copytree(local[1], tmp_path / "copy")
+    before = contents(folder)
+    with pytest.raises(OSError, match=r"estimates\.csv") as caught, file_size_limit(2000):
+        run(folder, workers=1)
+    pd.testing.assert_frame_equal(caught.value.table, local[0])
+    assert contents(folder) == before
 
 
 def test_a_task_that_kills_its_process_does_not_stop_the_rest():

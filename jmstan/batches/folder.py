@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,14 @@ from filelock import FileLock, Timeout
 
 from jmstan.errors import InputError
 from jmstan.files.writing import write_table
+from jmstan.saving import load
 from jmstan.storage import PathLike, check_format, replacing
 
 FORMAT = 1
 ESTIMATES = ["parameter", "mean", "sd", "q2.5", "q50", "q97.5", "ess_bulk", "ess_tail", "r_hat"]
 FACTS = ["converged", "divergences", "subjects", "events", "seed", "failure", "message", "file"]
+# An error may quote ids, cells or free text, and nothing tells which errors do.
+NOT_STORED = "The cause is not stored, as it may quote patient data. Run the batch again to see it."
 Record = dict[str, Any]
 
 
@@ -37,17 +40,30 @@ class Job:
         )
         return f"{readable}-{digest([self.cohort, self.model])[:8]}"
 
+    @property
+    def file(self) -> str:
+        return f"results/{self.stem}.nc"
 
-def store_table(folder: Path, table: pd.DataFrame, jobs: list[Job]) -> None:
-    write_table(table, folder / "estimates.csv")
-    _write_json(folder / "batch.json", {"format": FORMAT, "results": [job.stem for job in jobs]})
+
+def store_table(folder: Path, records: list[Record], jobs: list[Job]) -> None:
+    with replacing(folder / "batch.json") as temporary:
+        temporary.write_text(json.dumps({"format": FORMAT, "results": [job.stem for job in jobs]}), encoding="utf-8")
+        write_table(tabulate([_storable(record) for record in records]), folder / "estimates.csv")
 
 
 def read_batch(folder: PathLike) -> pd.DataFrame:
     """The table of the last batch that finished in this folder."""
     folder = Path(folder).expanduser()
-    stems = _read_json(folder / "batch.json")["results"]
-    return tabulate([_read_json(folder / "results" / f"{Path(stem).name}.json") for stem in stems])
+    stems = _read_json(folder / "batch.json").get("results")
+    if not isinstance(stems, list):
+        raise _damaged(folder / "batch.json")
+    paths = [folder / "results" / f"{Path(str(stem)).name}.json" for stem in stems]
+    records = [_read_json(path) for path in paths]
+    for path, record in zip(paths, records, strict=True):
+        # The first release wrote no checksum.
+        if not (_is_whole(record) if "sha256" in record else {"cohort", "status", "estimates"} <= record.keys()):
+            raise _damaged(path)
+    return tabulate(records)
 
 
 def claim(folder: Path, stack: ExitStack) -> None:
@@ -58,32 +74,36 @@ def claim(folder: Path, stack: ExitStack) -> None:
         stack.enter_context(FileLock(folder / "results" / ".lock", timeout=0))
     except Timeout:
         raise InputError(f"Another batch is running in {folder}.") from None
-    for partial in (folder / "results").glob(".*.partial.*"):
+    for partial in (folder / "results").glob(".*.partial.*"):  # the lock shows that nobody is writing these
         partial.unlink()
 
 
 def finished(folder: Path | None, job: Job, save_fits: bool) -> Record | None:
-    if folder is None or not (path := folder / "results" / f"{job.stem}.json").exists():
+    """The job's stored result, if it is current and undamaged."""
+    if folder is None or not (path := folder / "results" / f"{job.stem}.json").is_file():
         return None
-    try:
-        record = _read_json(path)
-    except json.JSONDecodeError:
+    record = _read_json(path)
+    if not _is_whole(record) or record["key"] != job.key or record["status"] == "failed":
         return None
-    has_fit = not save_fits or (record["file"] and (folder / record["file"]).exists())
-    return record if record["key"] == job.key and record["status"] != "failed" and has_fit else None
+    if save_fits or record["file"]:
+        try:
+            load(folder / job.file)
+        except (InputError, OSError):
+            return None
+    return record if record["file"] or not save_fits else None
 
 
-def store(folder: Path | None, job: Job, record: Record, netcdf: bytes | None) -> Record:
-    file = f"results/{job.stem}.nc"
-    record = {"format": FORMAT, **asdict(job), **record, "file": file if netcdf else ""}
-    if folder is not None:
-        # The record goes first and comes back last, so it never describes another run's fit.
-        path = folder / "results" / f"{job.stem}.json"
-        path.unlink(missing_ok=True)
+def store(folder: Path, job: Job, record: Record, netcdf: bytes | None) -> Record:
+    """Gives the record with its `file`. If either write fails, the earlier result stays."""
+    record = {**record, "file": job.file if netcdf else ""}
+    stored = {"format": FORMAT, **_storable(record)}
+    # `claim` has tidied the folder, and listing it for each result would take quadratic time.
+    with replacing(path := folder / "results" / f"{job.stem}.json", tidy=False) as temporary:
+        temporary.write_text(json.dumps(stored | {"sha256": digest(stored)}), encoding="utf-8")
         if netcdf:
-            with replacing(folder / file) as temporary:
-                temporary.write_bytes(netcdf)
-        _write_json(path, record)
+            with replacing(folder / job.file, tidy=False) as temporary_fit:
+                temporary_fit.write_bytes(netcdf)
+                path.unlink(missing_ok=True)  # so that after a kill it never describes another run's fit
     return record
 
 
@@ -93,15 +113,28 @@ def tabulate(records: list[Record]) -> pd.DataFrame:
     return table.astype(dict.fromkeys(["divergences", "subjects", "events", "seed"], "Int64"))
 
 
-def _write_json(path: Path, record: Record) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(record), encoding="utf-8")
+def _storable(record: Record) -> Record:
+    return record | {"message": NOT_STORED} if record["status"] == "failed" else record
 
 
 def _read_json(path: Path) -> Record:
-    record = json.loads(path.read_text(encoding="utf-8"))
+    """Empty if the file is not one of a batch's."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return {}
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        return {}
     check_format(path, record["format"], FORMAT)
     return record
+
+
+def _is_whole(record: Record) -> bool:
+    return record.get("sha256") == digest({name: value for name, value in record.items() if name != "sha256"})
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged. Run the batch again, which redoes only what is damaged.")
 
 
 def digest(parts: object) -> str:

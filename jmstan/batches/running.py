@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -46,6 +46,8 @@ def batch(
     client: a Dask client or a scheduler's address, in place of local processes.
     seed: each fit's seed comes from this and the two names, so it does not depend on scheduling.
     options: those of `JointModel.fit`.
+
+    If a result can't be written, no further fit starts. The OSError's `table` has all that finished.
     """
     plans = _plans(models, seed, options)
     if by is not None:
@@ -55,37 +57,58 @@ def batch(
     folder, records = None if out is None else Path(out).expanduser(), {}
     jobs = [Job(str(cohort), model) for cohort in cohorts for model in plans]
 
-    def finish(job: Job, outcome: Exception | tuple[Record, bytes | None]) -> None:
-        record, netcdf = (_failure(outcome), None) if isinstance(outcome, Exception) else outcome
-        records[job.stem] = store(folder, job, record, netcdf)
+    unwritten: list[OSError] = []
+
+    def finish(job: Job, record: Record, netcdf: bytes | None = None) -> None:
+        records[job.stem] = record = {**asdict(job), **record, "file": ""}
+        try:
+            if folder is not None:
+                records[job.stem] = store(folder, job, record, netcdf)
+        except OSError as error:
+            unwritten.append(error)
 
     def tasks() -> Iterator[tuple[Job, tuple[Any, ...]] | None]:
-        for cohort, source in cohorts.items():
-            for name, (model, settings) in plans.items():
-                job = Job(str(cohort), name)
-                settings = replace(settings, seed=int(digest([seed, job.cohort, name])[:7], 16))
-                try:
-                    tables = _load(model, source)
-                except (InputError, OSError) as error:
-                    finish(job, error)
-                    yield None
-                    continue
-                job = replace(
-                    job, key=digest([version("jmstan"), model.to_dict(), asdict(settings), digest_tables(tables)])
-                )
-                if done := finished(folder, job, save_fits):
-                    records[job.stem] = done
-                yield None if done else (job, (model, tables, settings, save_fits and folder is not None))
+        for (cohort, source), (name, (model, settings)) in itertools.product(cohorts.items(), plans.items()):
+            if unwritten:
+                return
+            job = Job(str(cohort), name)
+            settings = replace(settings, seed=int(digest([seed, job.cohort, name])[:7], 16))
+            try:
+                tables = _load(model, source)
+                key = digest([version("jmstan"), model.to_dict(), asdict(settings), digest_tables(tables)])
+            except Exception as error:  # the user's own function may raise anything
+                finish(job, _failure(error, "input"))
+                yield None
+                continue
+            job = replace(job, key=key)
+            if done := finished(folder, job, save_fits):
+                records[job.stem] = done
+            yield None if done else (job, (model, tables, settings, save_fits and folder is not None))
 
     with ExitStack() as stack:
         if folder is not None:
             claim(folder, stack)
         for job, outcome in Workers(workers, client, options.get("progress")).run(_fit_one, tasks(), len(jobs)):
-            finish(job, outcome)
-        table = tabulate([records[job.stem] for job in jobs])
-        if folder is not None:
-            store_table(folder, table, jobs)
-    return table
+            if isinstance(outcome, Exception):
+                finish(job, _failure(outcome, "input" if isinstance(outcome, InputError) else "engine"))
+            else:
+                finish(job, *outcome)
+        ordered = [records[job.stem] for job in jobs if job.stem in records]
+        try:
+            if folder is not None and not unwritten:
+                store_table(folder, ordered, jobs)
+        except OSError as error:
+            unwritten.append(error)
+    if unwritten:
+        raise _with_table(unwritten[0], tabulate(ordered), f"{len(ordered)} of {len(jobs)} fits had finished")
+    return tabulate(ordered)
+
+
+def _with_table(error: OSError, table: pd.DataFrame, progress: str) -> OSError:
+    advice = "Their estimates are in this error's `.table`, and a rerun does only those that were not stored"
+    explained: Any = OSError(error.errno, f"{progress}. {advice}. {error.strerror}", error.filename)
+    explained.table = table
+    return explained
 
 
 def _plans(models: Any, seed: int, options: Mapping[str, Any]) -> dict[str, tuple[JointModel, FitOptions]]:
@@ -110,9 +133,9 @@ def _load(model: JointModel, source: Callable[[], Any] | Any) -> Tables:
 
 
 def _fit_one(model: JointModel, tables: Tables, options: FitOptions, save: bool) -> tuple[Record, bytes | None]:
-    with warnings.catch_warnings(action="ignore"):
-        fit = fit_model(model, *tables, options)
-    dropped = [f"{reason}: {count}" for reason, count in fit.counts.items() if "dropped" in reason]
+    fit = fit_model(model, *tables, options)
+    # What was left out, and what each status label became, as in "events with status 'death'".
+    counts = [f"{name}: {count}" for name, count in fit.counts.items() if "dropped" in name or " with " in name]
     record = {
         "status": "converged" if fit.converged else "not converged",
         "converged": fit.converged,
@@ -121,18 +144,12 @@ def _fit_one(model: JointModel, tables: Tables, options: FitOptions, save: bool)
         "events": int((fit.training().follow_up.status > 0).sum()) if not options.prior_only else None,
         "seed": options.seed,
         "failure": "",
-        "message": "; ".join([*fit.diagnostics.problems, *fit.notes, *dropped]),
+        "message": "; ".join([*fit.diagnostics.problems, *fit.notes, *counts]),
         "estimates": fit.summary().rename_axis("parameter").reset_index().to_dict("records"),
     }
     return record, as_netcdf(fit, patient_data=False) if save else None
 
 
-def _failure(error: Exception) -> Record:
+def _failure(error: Exception, stage: str) -> Record:
     kind = "" if isinstance(error, InputError | EngineError) else f"{type(error).__name__}: "
-    return {
-        "status": "failed",
-        "converged": False,
-        "failure": "input" if isinstance(error, InputError | OSError) else "engine",
-        "message": f"{kind}{error}",
-        "estimates": [],
-    }
+    return {"status": "failed", "converged": False, "failure": stage, "message": f"{kind}{error}", "estimates": []}
