@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import multiprocessing
 import os
 import shutil
 import signal
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,8 +15,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import loky
+import psutil
+
 from jmstan.errors import EngineError, InputError, check_count
 from jmstan.running import available_cores, progress_bar
+from jmstan.storage import is_alive, private_folder
 
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 Task = tuple[Any, ...]
@@ -69,7 +73,8 @@ class Workers:
     def _outcomes(
         self, function: Callable[..., Any], tasks: Iterator[tuple[Any, Task]], count: int
     ) -> Iterator[tuple[Any, Any]]:
-        if self.client is None and count <= 1:
+        # A daemon, such as another pool's worker, may not start a pool of its own.
+        if self.client is None and (count <= 1 or multiprocessing.current_process().daemon):
             yield from ((key, attempt(function, *task)) for key, task in tasks)
             return
         while True:
@@ -88,15 +93,14 @@ class Workers:
         """An executor, and how many tasks to keep in its hands."""
         with ExitStack() as stack:
             if self.client is None:
-                from loky import ProcessPoolExecutor  # unlike the standard one, it needs no __main__ guard
-
                 # Killed workers cannot tidy up, so their temporary files live in a folder of ours.
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jmstan-"))
+                folder = str(stack.enter_context(private_folder()))
                 environment = {**_ONE_THREAD, "TMPDIR": folder}
-                pool = ProcessPoolExecutor(
-                    count, env=environment, initializer=follow_parent, initargs=(os.getpid(), folder)
+                # Unlike the standard pool, loky's needs no __main__ guard.
+                pool = loky.ProcessPoolExecutor(
+                    count, env=environment, initializer=_follow_parent, initargs=(os.getpid(), folder)
                 )
-                stack.callback(pool.shutdown, kill_workers=True)
+                stack.callback(_shut_down, pool)
                 yield pool, lambda: count + 1
             else:
                 client = stack.enter_context(_connect(self.client)) if isinstance(self.client, str) else self.client
@@ -134,14 +138,23 @@ def attempt(function: Callable[..., Any], *task: Any) -> Any:
         return error
 
 
-def follow_parent(parent: int, folder: str) -> None:
-    """Leave Ctrl-C to the parent, and leave no orphan or file if it is killed."""
-    import psutil
+def _shut_down(pool: loky.ProcessPoolExecutor) -> None:
+    """loky leaves its queue's semaphores to a daemon thread to free. If Python exits first, they count as leaked."""
+    tasks = pool._call_queue
+    pool.shutdown(kill_workers=True)
+    # With the workers gone, only this reader keeps the thread waiting to send a large task.
+    tasks._reader.close()
+    if tasks._thread is not None:
+        tasks._thread.join(timeout=5)
 
+
+def _follow_parent(pid: int, folder: str) -> None:
+    """Leave Ctrl-C to the parent, and leave no orphan or file if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = psutil.Process(pid)  # a launcher may stand between the two, as in a Windows venv
 
     def watch() -> None:
-        while psutil.Process().ppid() == parent:
+        while is_alive(parent):
             time.sleep(0.5)
         for child in psutil.Process().children(recursive=True):
             child.kill()

@@ -19,22 +19,41 @@ from jmstan.arrays import Array
 from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target, as_json
 from jmstan.engines.cmdstan_build import executable
 from jmstan.errors import EngineError
+from jmstan.running import SharedSetting
+from jmstan.storage import private_folder, writing_to
 
 DIGITS = 17
+_DISK_BLOCK = 4096
+_without_logging = SharedSetting(cmdstanpy.disable_logging)
 
 
 @cache
 def load(source: str) -> Engine:
-    model = cmdstanpy.CmdStanModel(exe_file=executable(source))
+    with _without_logging:
+        model = cmdstanpy.CmdStanModel(exe_file=executable(source))
 
     @contextmanager
     def bind(data: Mapping[str, Any]) -> Iterator[Target]:
         # The files hold patient data: the folder is private, and goes however the block ends.
-        with tempfile.TemporaryDirectory(prefix="jmstan-") as folder, cmdstanpy.disable_logging():
-            Path(folder, "data.json").write_text(as_json(data), encoding="utf-8")
-            yield _Target(model, Path(folder))
+        with private_folder() as folder, _without_logging:
+            with writing_to(path := folder / "data.json"):
+                path.write_text(as_json(data), encoding="utf-8")
+            yield _Target(model, folder)
 
     return bind
+
+
+@contextmanager
+def _output_folder(parent: Path) -> Iterator[Path]:
+    """For one run of CmdStan, which says nothing of a write that fails. A file that can't grow was cut short."""
+    with tempfile.TemporaryDirectory(dir=parent) as name:
+        try:
+            with writing_to(name):
+                yield Path(name)
+        finally:
+            for path in Path(name).iterdir():
+                with writing_to(path), path.open("ab") as file:
+                    file.write(bytes(_DISK_BLOCK))
 
 
 class _Target:
@@ -43,16 +62,18 @@ class _Target:
 
     def gradients(self, points: Array) -> tuple[Array, Array]:
         # cmdstanpy's log_prob takes one point for each process; CmdStan itself takes many.
-        given, output = self.folder / "points.json", self.folder / "gradients.csv"
-        cmdstanpy.write_stan_json(str(given), {"params_r": points})
-        command = [self.model.exe_file, "log_prob", f"unconstrained_params={given}", "data", f"file={self.data}"]
-        if subprocess.run([*command, "output", f"file={output}", f"sig_figs={DIGITS}"], capture_output=True).returncode:
-            if len(points) == 1:
-                return np.array([-np.inf]), np.zeros(points.shape)
-            heights, gradients = zip(*(self.gradients(point[None]) for point in points), strict=True)
-            return np.concatenate(heights), np.concatenate(gradients)
-        table = np.loadtxt(output, delimiter=",", comments=("#", "lp__"), ndmin=2)
-        return np.fmax(table[:, 0], -np.inf), table[:, 1:]
+        with _output_folder(self.folder) as folder:
+            given, output = folder / "points.json", folder / "gradients.csv"
+            cmdstanpy.write_stan_json(str(given), {"params_r": points})
+            command = [self.model.exe_file, "log_prob", f"unconstrained_params={given}", "data", f"file={self.data}"]
+            command += ["output", f"file={output}", f"sig_figs={DIGITS}"]
+            if subprocess.run(command, capture_output=True).returncode == 0:
+                table = np.loadtxt(output, delimiter=",", comments=("#", "lp__"), ndmin=2)
+                return np.fmax(table[:, 0], -np.inf), table[:, 1:]
+        if len(points) == 1:
+            return np.array([-np.inf]), np.zeros(points.shape)
+        heights, gradients = zip(*(self.gradients(point[None]) for point in points), strict=True)
+        return np.concatenate(heights), np.concatenate(gradients)
 
     def sample(self, start: Array, settings: Nuts) -> Run:
         with ThreadPoolExecutor(settings.cores) as pool:
@@ -68,13 +89,14 @@ class _Target:
         return Run.from_columns(names, values, {name: values[:, :, names.index(name)] for name in STATISTICS})
 
     def _chain(self, number: int, start: Array, settings: Nuts) -> tuple[tuple[str, ...], Array]:
-        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+        with _output_folder(self.folder) as folder:
+            cmdstanpy.write_stan_json(inits := str(folder / "inits.json"), {"u": start})
             try:
                 fit = self.model.sample(
                     self.data,
                     chains=1,
                     chain_ids=[number],
-                    inits={"u": start},
+                    inits=inits,
                     seed=settings.seed,
                     iter_warmup=settings.warmup,
                     iter_sampling=settings.draws,

@@ -1,95 +1,44 @@
-"""Stan in process, without a compiler."""
+"""Stan without a compiler: in this process where that is safe, and otherwise in a child.
+
+Stan Math keeps its autodiff tape in a thread-local pointer. stanli sets it only in the thread that loads the library
+and in its own chains' threads, and has no call that gives another thread a lasting tape. A gradient in any other
+thread follows a null pointer. A forked process has a tape only if the loading thread forked it.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import signal
-import socket
+import importlib
+import sys
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-import stanli
+from jmstan.engines.base import Engine, Target, as_json
+from jmstan.engines.stanli_process import target_in_a_child
 
-from jmstan.arrays import Array
-from jmstan.engines.base import STATISTICS, Engine, Nuts, Run, Target, as_json
-from jmstan.errors import EngineError
-from jmstan.storage import cache_folder, replacing
+# Like the tape, this follows its thread through a fork. `threading.main_thread()` does not: it becomes the forking one.
+_thread = threading.local()
 
 
-@cache
 def load(source: str) -> Engine:
-    program = _translated(source)
-
     @contextmanager
     def bind(data: Mapping[str, Any]) -> Iterator[Target]:
-        target = _Target(stanli.Model(mir=program, data=as_json(data)))
-        try:
-            yield target
-        finally:
-            del target.model  # a large cohort's is large, and the caller's name for it outlives the block
+        if _claim_tape():
+            from jmstan.engines.stanli_target import StanliTarget
+
+            with StanliTarget(source, as_json(data)) as target:
+                yield target
+        else:
+            with target_in_a_child(source, as_json(data)) as remote:
+                yield remote
 
     return bind
 
 
-def _translated(source: str) -> str:
-    """stanli's form of the program. Making it takes a sixth of a small fit, so it is kept if the cache allows."""
-    name = f"stanli-{hashlib.sha256(f'{stanli.__version__} {source}'.encode()).hexdigest()[:20]}.mir"
-    with suppress(OSError):
-        return (cache_folder() / name).read_text(encoding="utf-8")
-    program = stanli.stan_to_mir(source)
-    with suppress(OSError), replacing(cache_folder() / name) as temporary:
-        temporary.write_text(program, encoding="utf-8")
-    return program
-
-
-@contextmanager
-def _keeping_interrupts() -> Iterator[None]:
-    """stanli takes over Ctrl-C, and forgets one that comes after its last poll. Python's wake-up socket sees it."""
-    reader, writer = socket.socketpair()
-    with reader, writer:
-        writer.setblocking(False)
-        previous = signal.set_wakeup_fd(writer.fileno())
-        try:
-            yield
-        finally:
-            signal.set_wakeup_fd(previous)
-        writer.close()
-        if signal.SIGINT in reader.recv(4096):
-            signal.raise_signal(signal.SIGINT)
-
-
-class _Target:
-    def __init__(self, model: stanli.Model) -> None:
-        self.model = model
-
-    def gradients(self, points: Array) -> tuple[Array, Array]:
-        heights, gradients = np.full(len(points), -np.inf), np.zeros(points.shape)
-        for row, point in enumerate(points):
-            with suppress(RuntimeError):
-                heights[row], gradients[row] = self.model.log_prob_grad(point)
-        return np.fmax(heights, -np.inf), gradients
-
-    @_keeping_interrupts()
-    def sample(self, start: Array, settings: Nuts) -> Run:
-        try:
-            fit = self.model.sample(
-                chains=len(start),
-                inits=start,
-                seed=settings.seed,
-                warmup=settings.warmup,
-                samples=settings.draws,
-                metric="unit_e",
-                step_size=settings.step_size,
-                adapt_engaged=settings.warmup > 0,
-                delta=settings.target_accept,
-                max_depth=settings.max_depth,
-                parallel_chains=settings.cores,
-                refresh=0,
-            )
-        except RuntimeError as error:
-            raise EngineError(f"Stan could not sample: {error}") from None
-        statistics = {name: fit[name].reshape(len(start), -1) for name in STATISTICS}
-        return Run.from_columns(fit.names, fit.draws(), statistics)
+def _claim_tape() -> bool:
+    """Whether this thread has the tape. It is kept for the main thread, which lasts and is the one to see Ctrl-C."""
+    if "stanli" not in sys.modules and threading.current_thread() is threading.main_thread():
+        _thread.has_tape = True
+        importlib.import_module("stanli")
+    return getattr(_thread, "has_tape", False)
