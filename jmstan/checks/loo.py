@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
-from threadpoolctl import threadpool_limits
 
 from jmstan.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread
 from jmstan.baselines import Cox, Piecewise
@@ -23,6 +22,7 @@ from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.likelihood import Likelihood
 from jmstan.prediction.particles import particles_by_chunk
 from jmstan.prediction.proposal import Proposal, propose
+from jmstan.running import one_blas_thread
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
@@ -32,6 +32,7 @@ DRAWS = (250, 1000)
 SMALL_P_LOO, SMALL_K = 0.05, 0.4
 PARTICLES = (32, 256)
 LARGEST_VARIANCE = 0.1
+LEAST_SIGNAL = 0.01  # share of a log density's variance that is kept; a constant one has no Pareto k
 SUBJECTS_AT_ONCE = 2000
 
 
@@ -89,17 +90,44 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
 
 def leave_one_out(fit: Fit) -> Loo:
     cohort, flat = fit.training(), fit.draws.flat
-    if fit.settings["method"] != "nuts":
-        raise InputError('LOO needs the joint posterior, so fit with method="nuts".')
-    frozen, parameters = _with_densities(fit.frozen, cohort, select_draws(flat, spread(count_draws(flat), DRAWS[-1])))
-    guide, columns = average_draws(parameters), np.empty((3, len(cohort)))
-    rng = np.random.default_rng(fit.settings["seed"])
-    with threadpool_limits(1):
-        for rows in batches(len(cohort), SUBJECTS_AT_ONCE):
-            likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
-            columns[:, rows] = _pointwise(likelihood, propose(likelihood, guide), parameters, rng)
+    parameters = select_draws(flat, spread(count_draws(flat), DRAWS[-1]))
+    columns = _for_each_subject(fit, parameters, _pointwise)
     table = pd.DataFrame({"id": cohort.ids, "elpd": columns[0], "p_loo": columns[1], "pareto_k": columns[2]})
     return Loo(by_id(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7))
+
+
+def log_likelihood(fit: Fit) -> pd.DataFrame:
+    """log p(a subject's markers and outcome | parameters) by id, with a column for every draw."""
+    return pd.DataFrame(_for_each_subject(fit, fit.draws.flat, _corrected_densities).T, fit.training().ids)
+
+
+def _for_each_subject(
+    fit: Fit, parameters: Parameters, compute: Callable[[Likelihood, Proposal, Parameters, np.random.Generator], Array]
+) -> Array:
+    """`compute` gives a column for each subject."""
+    cohort, parts = fit.training(), []
+    if fit.settings["method"] != "nuts":
+        raise InputError('LOO needs the joint posterior, so fit with method="nuts".')
+    frozen, parameters = _with_densities(fit.frozen, cohort, parameters)
+    guide, rng = average_draws(parameters), np.random.default_rng(fit.settings["seed"])
+    with one_blas_thread():
+        for rows in batches(len(cohort), SUBJECTS_AT_ONCE):
+            likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
+            parts.append(compute(likelihood, propose(likelihood, guide), parameters, rng))
+    return np.concatenate(parts, axis=1)
+
+
+def _corrected_densities(
+    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator
+) -> Array:
+    """With the mean and variance over draws that they would have without Monte Carlo noise, which LOO rests on.
+
+    Noise of variance v in an unbiased density lowers the mean of its log by v / 2, and adds v to the variance.
+    """
+    densities, noise = subject_densities(likelihood, proposal, parameters, rng)
+    mean, variance = densities.mean(axis=1), densities.var(axis=1)
+    shrinkage = np.sqrt(np.maximum(variance - noise, LEAST_SIGNAL * variance) / np.maximum(variance, 1e-300))
+    return mean + noise / 2 + shrinkage * (densities.T - mean)
 
 
 def _pointwise(likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator) -> Array:
