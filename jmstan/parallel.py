@@ -139,11 +139,10 @@ def attempt(function: Callable[..., Any], *task: Any) -> Any:
 
 
 def _shut_down(pool: loky.ProcessPoolExecutor) -> None:
-    """loky leaves its queue's semaphores to a daemon thread to free. If Python exits first, they count as leaked."""
+    """After a kill, loky leaves a thread waiting to send a large task, which holds that task and the semaphores."""
     tasks = pool._call_queue
     pool.shutdown(kill_workers=True)
-    # With the workers gone, only this reader keeps the thread waiting to send a large task.
-    tasks._reader.close()
+    tasks._reader.close()  # the last reader, so the send fails
     if tasks._thread is not None:
         tasks._thread.join(timeout=5)
 

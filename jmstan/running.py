@@ -68,8 +68,17 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+class _Bar(tqdm):
+    """With a thread lock. tqdm's own is a semaphore, which a killed worker leaks, even if its bar was never shown."""
+
+
+_Bar.set_lock(threading.RLock())
+if os.name == "posix":
+    os.register_at_fork(after_in_child=lambda: _Bar.set_lock(threading.RLock()))
+
+
 def progress_bar(show: bool | None, **options: Any) -> tqdm:
     """On standard error. With `show` None, only where a person is watching."""
     if show is None:
         show = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(disable=not show, leave=False, **options)
+    return _Bar(disable=not show, leave=False, **options)

@@ -199,6 +199,15 @@ def test_a_pool_frees_its_semaphores_before_it_returns(size):
         assert before and not any(path.exists() for path in before)
 
 
+def test_a_batch_with_workers_ends_in_silence():
+    script = """
+import jmstan as jm
+from tests.models import pbc_model, small_pbc
+jm.batch(pbc_model(), {"a": small_pbc(), "b": small_pbc(50)}, workers=2, chains=2, draws=64, warmup=45, mend=False)
+"""
+    assert run_script(script).stderr == ""
+
+
 def test_blas_stays_at_one_thread_until_the_last_user_leaves():
     def counts():
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
