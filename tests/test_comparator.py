@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
+from scipy import stats
 from statsmodels.duration.hazard_regression import PHReg
 
 import jmstan as jm
 from jmstan.cohort.reading import read_cohort
 from jmstan.maths.frozen import freeze
-from jmstan.validation.cox_regression import PartialLikelihood
+from jmstan.validation.cox_regression import NotEstimableError, PartialLikelihood
 from jmstan.validation.landmark_cox import landmark_predictions
 from tests.models import LINE, QUICK, pbc_model, rich_pbc, shared_table, start_stop
 from tests.options import CAUSES
@@ -46,6 +47,18 @@ def test_coefficients_match_statsmodels_under_ties_strata_and_late_entry(seed):
     # statsmodels counts a row at risk at its own entry time.
     theirs = PHReg(stop, x, event, entry=start + 0.5, strata=stratum, ties="efron").fit().params
     np.testing.assert_allclose(PartialLikelihood(x, stratum, start, stop, event).maximise(), theirs, atol=2e-4)
+
+
+def test_it_converges_with_wild_covariates_unless_they_separate():
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        size = rng.integers(15, 200)
+        x = stats.zscore(rng.standard_t(1.5, size=(size, 4)))
+        stop, event = rng.exponential(np.exp(-2 * x[:, 0])), rng.random(size) < 0.3
+        try:
+            PartialLikelihood(x, rng.integers(2, size=size), np.zeros(size), stop, event).maximise()
+        except NotEstimableError as error:
+            assert "separate" in str(error) and event.sum() < 15
 
 
 def test_it_converges_on_every_subset_of_the_renal_cohort():

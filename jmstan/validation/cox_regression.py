@@ -69,9 +69,9 @@ class PartialLikelihood:
 
     def _information(self, estimate: Array) -> Array:
         relative, totals, means = self._moments(estimate)
-        (first, last), (tie, share) = self._spans, self._ties
-        running = np.r_[0, np.cumsum(1 / totals)]
-        exposure = running[last] - running[first]
+        (entered, last), (tie, share) = self._bounds, self._ties
+        running = np.r_[0, pd.Series(1 / totals).groupby(self.terms.real).cumsum()]
+        exposure = running[last] - running[entered]
         exposure[self.event] -= np.bincount(tie, share / totals)[last[self.event]]
         squares = (self.features.T * relative * exposure) @ self.features
         return squares - means.T @ means + np.eye(len(estimate)) / PRIOR_SD**2
@@ -84,13 +84,9 @@ class PartialLikelihood:
 
     def _sums(self, values: Array) -> Array:
         """Over each term's risk set. Efron: the kth of d tied events leaves out k / d of those events' values."""
-        (first, last), (tie, share), size = self._spans, self._ties, len(self.terms) + 1
-        stratum = self.terms.real
-        # Backwards and within strata, so that a row's value is taken off again only where it entered late.
-        late = (first > 0) & (stratum[first - 1] == self.stratum)
-        seen = last > first
-        changes = np.bincount(last, values * seen, size) - np.bincount(first, values * (seen & late), size)
-        at_risk = pd.Series(changes[:0:-1]).groupby(stratum[::-1]).cumsum().to_numpy()[::-1]
+        (entered, last), (tie, share), size = self._bounds, self._ties, len(self.terms) + 1
+        changes = np.bincount(last, values, size) - np.bincount(entered, values, size)
+        at_risk = pd.Series(changes[:0:-1]).groupby(self.terms.real[::-1]).cumsum().to_numpy()[::-1]
         return at_risk - share * np.bincount(last[self.event], values[self.event])[tie]
 
     def _separates(self, estimate: Array) -> bool:
@@ -107,6 +103,16 @@ class PartialLikelihood:
         """The first and the last (exclusive) term for which each row is at risk."""
         first, last = (np.searchsorted(self.terms, pairs(self.stratum, t), "right") for t in (self.start, self.stop))
         return first, last
+
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array]:
+        """The spans for running sums within strata, with 0 for an end that needs none.
+
+        Sums over all strata would be subtracted from each other, and one extreme row would then swamp the rest.
+        """
+        first, last = self._spans
+        late = (first > 0) & (self.terms.real[first - 1] == self.stratum)
+        return first * (late & (last > first)), last * (last > first)
 
     @cached_property
     def _ties(self) -> tuple[Array, Array]:
