@@ -117,3 +117,11 @@ def last_rows(owner: Array) -> Array:
 def at_most(number: Any, bound: Any) -> Any:
     """`number <= bound`, where two that agree but for round-off are tied."""
     return number <= bound + ROUND_OFF * np.abs(np.where(np.isfinite(bound), bound, 0))
+
+
+def snapped(values: Array, marks: Array) -> Array:
+    """Each value that agrees with one of the sorted `marks` but for round-off becomes that mark."""
+    if not len(marks):
+        return values
+    nearest = marks[np.maximum(np.searchsorted(marks, values * (1 + ROUND_OFF), side="right") - 1, 0)]
+    return np.where(at_most(values, nearest) & at_most(nearest, values), nearest, values)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jmstan.cohort.cohort import Cohort
-from jmstan.cohort.reading import read_cohort
+from jmstan.cohort.reading import Names, Rules, read_again
 from jmstan.cohort.sources import Source, Tables, Visits, needed_columns, open_tables
 from jmstan.errors import InputError, check_names, lists_arguments
 from jmstan.inference.diagnostics import Diagnostics, mixing_table
@@ -21,6 +21,7 @@ from jmstan.model import JointModel
 from jmstan.prediction.cases import DRAWS, Effort, Landmarks, read_cases, read_times
 from jmstan.prediction.forecast import forecast_marker
 from jmstan.prediction.risk import predict_risk
+from jmstan.spec.display import describe_model
 from jmstan.storage import PathLike
 
 if TYPE_CHECKING:
@@ -60,6 +61,11 @@ class Fit:
         return self.frozen.model
 
     @property
+    def description(self) -> str:
+        """The model in words and symbols, with its priors if the method used them."""
+        return describe_model(self.model, with_priors=bool(self.prior_texts))
+
+    @property
     def converged(self) -> bool:
         return not self.diagnostics.problems
 
@@ -87,6 +93,13 @@ class Fit:
 
         return draws_tree(self)
 
+    @lists_arguments
+    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+        """The draws as the installed ArviZ takes them. `az.loo` and `az.compare` need `log_likelihood`."""
+        from jmstan.arviz_data import to_arviz
+
+        return to_arviz(self, log_likelihood)
+
     def effects(self) -> pd.DataFrame:
         """Each training subject's effects: id, effect, mean, sd, q2.5, q97.5."""
         from jmstan.checks.subjects import effects_table
@@ -112,8 +125,8 @@ class Fit:
         """
         from jmstan.checks.baseline import baseline_table
 
-        end = self.frozen.state["follow_up"]
-        return baseline_table(self, np.linspace(0, end, 51)[1:] if times is None else read_times("times", times))
+        start, end = self.frozen.training.entry, self.frozen.training.follow_up
+        return baseline_table(self, np.linspace(start, end, 51)[1:] if times is None else read_times("times", times))
 
     def residuals(self, kind: str = "subject") -> pd.DataFrame:
         """Of the markers ("subject", "marginal") or of the events ("martingale", "cox-snell")."""
@@ -148,8 +161,9 @@ class Fit:
         comparator: bool | tuple[Visits, Source | None] = True,
         seed: int | None = None,
         draws: int = DRAWS,
-        drop: str | Iterable[str] = (),
+        drop: Names = (),
         check_units: bool = True,
+        trust: Names = (),
         workers: int | None = None,
         client: Any = None,
     ) -> Evaluation:
@@ -162,7 +176,12 @@ class Fit:
 
         tables, times = (visits, subjects), (landmark, horizon)
         return evaluate_tables(
-            self, tables, times, comparator, Effort.of(self, draws, seed, workers, client), drop, check_units
+            self,
+            tables,
+            times,
+            comparator,
+            Effort.of(self, draws, seed, workers, client),
+            Rules.of(self.model, drop, check_units, trust),
         )
 
     @lists_arguments
@@ -176,6 +195,7 @@ class Fit:
         seed: int | None = None,
         draws: int = DRAWS,
         check_units: bool = True,
+        trust: Names = (),
         workers: int | None = None,
         client: Any = None,
     ) -> pd.DataFrame:
@@ -184,12 +204,14 @@ class Fit:
         landmark: a time, a list of times, or one for each subject (a Series or dict by id, or a column's name).
         seed: by default the fit's.
         draws: how many posterior draws to use. A hard subject gets up to four times as many.
+        trust: columns whose values get a risk however far they lie from the training data.
         workers, client: spread a large cohort over local processes or a Dask cluster, as in `jmstan.batch`.
 
         Columns: id, landmark, horizon, (cause,) risk, median, lower, upper (95%), mcse, and flag, which is
-        empty unless there is a reason for caution.
+        empty unless there is a reason for caution. Where the training data cannot support a risk it is missing, and
+        the flag says why. Subjects keep the subject table's order; `attrs["counts"]` has what was passed over.
         """
-        cases = read_cases(self, visits, subjects, landmark, check_units)
+        cases = read_cases(self.frozen, visits, subjects, landmark, Rules.of(self.model, (), check_units, trust))
         return predict_risk(
             self, cases, read_times("horizon", horizon, positive=True), Effort.of(self, draws, seed, workers, client)
         )[0]
@@ -205,12 +227,13 @@ class Fit:
         seed: int | None = None,
         draws: int = DRAWS,
         check_units: bool = True,
+        trust: Names = (),
         workers: int | None = None,
         client: Any = None,
     ) -> pd.DataFrame:
         """The rows of `predict`, as an index, with one column of risks for each posterior draw."""
         cases, horizons = (
-            read_cases(self, visits, subjects, landmark, check_units),
+            read_cases(self.frozen, visits, subjects, landmark, Rules.of(self.model, (), check_units, trust)),
             read_times("horizon", horizon, positive=True),
         )
         table, risks = predict_risk(
@@ -231,6 +254,7 @@ class Fit:
         seed: int | None = None,
         draws: int = DRAWS,
         check_units: bool = True,
+        trust: Names = (),
     ) -> pd.DataFrame:
         """A marker's trajectory at `times`, given the history and survival up to the landmark.
 
@@ -241,7 +265,10 @@ class Fit:
         """
         names = [each.name for each in self.model.marker_list]
         check_names("marker", [marker or names[0]], names)
-        cases, at = read_cases(self, visits, subjects, landmark, check_units), read_times("times", times)
+        cases, at = (
+            read_cases(self.frozen, visits, subjects, landmark, Rules.of(self.model, (), check_units, trust)),
+            read_times("times", times),
+        )
         numbers = range(len(names)) if marker is None else [names.index(marker)]
         return pd.concat(
             [forecast_marker(self, cases, k, at, Effort.of(self, draws, seed)) for k in numbers], ignore_index=True
@@ -264,7 +291,8 @@ class Fit:
         return refit(self, visits, subjects, options)
 
     def was_fitted_to(self, visits: Visits, subjects: Source | None = None) -> bool:
-        return self._read(visits, subjects).fingerprint == self.frozen.state["fingerprint"]
+        """Whether these tables hold just what the model read in training, in any order and under any ids."""
+        return self.frozen.training.is_of(self._read(visits, subjects))
 
     def with_data(self, visits: Visits, subjects: Source | None = None) -> Fit:
         """A loaded fit with its training tables again, which the checks, effects and the comparator need."""
@@ -288,7 +316,7 @@ class Fit:
         table = self._summary.to_string(float_format="{:.4g}".format, formatters={"r_hat": "{:.3f}".format})
         notes = [f"Note: {note}." for note in self.notes]
         return "\n".join(
-            [str(self.model), f"Fitted by {method} to {counts}", "", table, "", str(self.diagnostics), *notes]
+            [self.description, f"Fitted by {method} to {counts}", "", table, "", str(self.diagnostics), *notes]
         )
 
     def training(self) -> Cohort:
@@ -301,7 +329,7 @@ class Fit:
         return self.cohort
 
     def _read(self, visits: Visits, subjects: Source | None) -> Cohort:
-        return read_cohort(self.model, visits, subjects, self.settings["drop"], check_units=False)
+        return read_again(self.model, visits, subjects, self.settings["drop"], self.frozen.training.layout)
 
     @cached_property
     def _loo(self) -> Loo:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from jmstan.baselines import Baseline, as_baseline
 from jmstan.baselines.logistic import Logistic
 from jmstan.errors import InputError, check_names, listing, lists_arguments
 from jmstan.formula.syntax import Node, names_in
+from jmstan.formula.uses import Use, column_uses
 from jmstan.model_file import read_model, write_model
 from jmstan.spec.events import Cause, parse_cause
 from jmstan.spec.laws import EFFECT_LAWS, ERROR_LAWS, FAMILIES, Law, parse_law
@@ -24,6 +26,10 @@ if TYPE_CHECKING:
 
     from jmstan.cohort.sources import Source, Visits
     from jmstan.fit import Fit
+    from jmstan.stan.export import StanFiles
+
+
+_OPENING = ContextVar("opening a saved fit", default=False)
 
 
 @lists_arguments
@@ -60,6 +66,8 @@ class JointModel:
         _ = self.id, self.effects_law, self.baselines
         self._check_markers()
         self._check_causes()
+        if self.outcome_leaks and not _OPENING.get():
+            raise InputError(f"{listing(self.outcome_leaks)} is the outcome, so it cannot also be a covariate.")
 
     def fit(self, visits: Visits, subjects: Source | None = None, **options: Any) -> Fit:
         """Fit the model. `options` are those of `jmstan.FitOptions`, such as seed, draws and engine."""
@@ -71,13 +79,32 @@ class JointModel:
     def check(self, visits: Visits, subjects: Source | None = None, **options: Any) -> pd.Series:
         """Make every check that `fit` would, without sampling, and describe the cohort."""
         from jmstan.cohort.description import describe_cohort
-        from jmstan.cohort.reading import read_cohort
-        from jmstan.inference.fitting import prepare
+        from jmstan.inference.fitting import prepare, read_training
         from jmstan.inference.options import FitOptions
 
         settings = FitOptions(**options)
-        cohort = read_cohort(self, visits, subjects, settings.drop, settings.check_units)
+        cohort = read_training(self, visits, subjects, settings)
         return describe_cohort(prepare(self, cohort, settings)[0].frozen, cohort)
+
+    def to_stan(self, folder: PathLike, visits: Visits, subjects: Source | None = None, **options: Any) -> StanFiles:
+        """Write model.stan, data.json and inits.json for this cohort; the last two hold patient data.
+
+        The program is the plain one whose posterior is exactly this model's, or else the fast one.
+        fast=True asks for the fast one, and overwrite=True replaces a model.stan that has been edited.
+        drop, check_units, trust, seed, nodes, cores and progress are as in `fit`.
+        """
+        from jmstan.stan.export import to_stan
+
+        return to_stan(self, folder, visits, subjects, **options)
+
+    @classmethod
+    def stored(cls, arguments: Mapping[str, Any]) -> JointModel:
+        """A saved fit's model, which opens even if it could not be fitted today."""
+        token = _OPENING.set(True)
+        try:
+            return cls(**arguments)
+        finally:
+            _OPENING.reset(token)
 
     @classmethod
     def from_toml(cls, path: PathLike) -> JointModel:
@@ -148,6 +175,23 @@ class JointModel:
         markers = [name for marker in self.marker_list for name in (marker.name, *marker.option_columns)]
         return (self.id, self.time, *markers, *names_in(*outcomes, *self.marker_covariates, *self.event_covariates))
 
+    @cached_property
+    def uses(self) -> Mapping[str, Use]:
+        outcomes = [node for cause in self.causes for node in cause.outcome]
+        responses = [marker.response for marker in self.marker_list]
+        return dict(column_uses([*outcomes, *responses, *self.marker_covariates, *self.event_covariates]))
+
+    @cached_property
+    def outcome_leaks(self) -> list[str]:
+        """The outcome's columns among the covariates. Entry is known from the start, and time is the running time."""
+        ends = names_in(*(node for cause in self.causes for node in (cause.exit, cause.status)))
+        known = (self.time, *names_in(*(cause.entry for cause in self.causes if cause.entry)))
+        return [
+            name
+            for name in names_in(*self.marker_covariates, *self.event_covariates)
+            if name in ends and name not in known
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         """The constructor's arguments as plain data, defaults left out."""
         return _plain(self)
@@ -198,8 +242,6 @@ class JointModel:
                     f"In the event formula {self.time} is the running time, whose effect is the baseline's. "
                     f"It can only enter an interaction, such as trt:{self.time}."
                 )
-            for column in set(names_in(cause.exit)) & set(names_in(*cause.covariates)) - {self.time}:
-                raise InputError(f"{column} is the outcome, so it cannot also be a covariate.")
 
 
 def _as_marker(given: object) -> Marker:

@@ -38,7 +38,7 @@ _DPI = 130
 def write_report(fit: Fit, path: PathLike, evaluation: Evaluation | None, title: str) -> None:
     sections = {
         "Cohort": _table(pd.Series(fit.counts, name="count").rename_axis("").reset_index()) + _exclusions(fit),
-        "Model": f"<pre>{escape(str(fit.model))}</pre>",
+        "Model": f"<pre>{escape(fit.description)}</pre>",
         "Priors": _table(fit.priors.rename_axis("parameter").reset_index())
         if len(fit.priors)
         else _text("None: the two-stage methods maximise likelihoods."),

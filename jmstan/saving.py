@@ -16,16 +16,18 @@ import pandas as pd
 import xarray as xr
 
 from jmstan.arrays import Array
-from jmstan.cohort.reading import read_cohort
+from jmstan.cohort.reading import read_again
 from jmstan.errors import InputError
+from jmstan.files.frames import VALUE_LABELS, value_labels
 from jmstan.fit import Fit
 from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
 from jmstan.maths.frozen import FrozenModel
+from jmstan.migration import completed, from_format_1, without_notes
 from jmstan.model import JointModel
 from jmstan.storage import PathLike, check_format, replacing
 
-FORMAT = 1
+FORMAT = 2
 _PLAIN = ("names", "counts", "notes", "prior_texts", "settings", "versions")
 
 
@@ -116,7 +118,7 @@ def _read(path: Path) -> xr.DataTree:
 
 def _fit(tree: xr.DataTree) -> Fit:
     record = json.loads(_group(tree, "model")["json"].values.tobytes())
-    frozen, settings = FrozenModel(JointModel(**record["model"]), record["state"]), record["settings"]
+    model, settings = JointModel.stored(record["model"]), record["settings"]
     group = _group(tree, "prior" if settings["prior_only"] else "posterior")
     parameters = {name: group[variable].values for variable, name in record["variables"].items() if variable in group}
     statistics = (
@@ -129,6 +131,11 @@ def _fit(tree: xr.DataTree) -> Fit:
         name: tuple(record[name]) if name in ("names", "notes") else record[name] for name in _PLAIN
     }
     plain["changes"] = record["changes"] and pd.DataFrame.from_dict(record["changes"], "tight")
+    frozen = FrozenModel(model, record["state"])
+    if tree.attrs["jmstan_format"] == 1:
+        posterior = {} if settings["prior_only"] else Draws(parameters).flat
+        frozen = from_format_1(model, record["state"], posterior, record["counts"])
+        plain["counts"] = without_notes(record["counts"])
     fit = Fit(frozen=frozen, draws=Draws(parameters, statistics), diagnostics=Diagnostics(**diagnostics), **plain)
     if "patients" not in tree:
         return fit
@@ -136,9 +143,10 @@ def _fit(tree: xr.DataTree) -> Fit:
     tables = data["visits"]
     visits = {name: _frame(table) for name, table in tables.items()} if isinstance(tables, dict) else _frame(tables)
     subjects = data["subjects"] and _frame(data["subjects"])
-    cohort = read_cohort(fit.model, visits, subjects, settings["drop"], check_units=False)
+    cohort = read_again(model, visits, subjects, settings["drop"], frozen.training.layout)
     draws = replace(fit.draws, effects=_group(tree, "patients")["effects"].values, thinning=data["thinning"])
-    return replace(fit, draws=draws, cohort=cohort.take(cohort.ids.get_indexer(data["ids"])), tables=(visits, subjects))
+    cohort = cohort.take(cohort.ids.get_indexer(data["ids"]))
+    return replace(fit, frozen=completed(frozen, cohort), draws=draws, cohort=cohort, tables=(visits, subjects))
 
 
 def _group(tree: xr.DataTree, name: str) -> xr.Dataset:
@@ -166,11 +174,14 @@ def _table(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
     return [
         {"name": name, "values": column.astype(object).where(column.notna(), None).tolist()}
         | ({"levels": column.cat.categories.tolist()} if column.dtype == "category" else {})
+        | ({"codes": codes} if (codes := value_labels(table, name)) else {})
         for name, column in table.items()
     ]
 
 
 def _frame(columns: list[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {c["name"]: pd.Categorical(c["values"], c["levels"]) if "levels" in c else c["values"] for c in columns}
     )
+    table.attrs[VALUE_LABELS] = {c["name"]: c["codes"] for c in columns if "codes" in c}
+    return table

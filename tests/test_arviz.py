@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import jmstan as jm
-from jmstan.arviz_data import to_arviz
 from tests.models import QUICK, pbc_model, small_pbc
 
 az = pytest.importorskip("arviz")
@@ -24,7 +23,7 @@ def fits():
 
 @pytest.fixture(scope="module")
 def data(fits):
-    return {name: to_arviz(fit, True) for name, fit in fits.items()}
+    return {name: fit.to_arviz(log_likelihood=True) for name, fit in fits.items()}
 
 
 def either(result, old, new):
@@ -34,7 +33,7 @@ def either(result, old, new):
 def test_summary_and_trace_of_a_loaded_fit(fits, tmp_path):
     for fit in fits.values():
         fit.save(tmp_path / "fit.nc")
-        loaded = to_arviz(jm.load(tmp_path / "fit.nc"), False)
+        loaded = jm.load(tmp_path / "fit.nc").to_arviz()
         table = az.summary(loaded, round_to="none")
         assert list(table.index) == [name.replace("/", "÷") for name in fit.names]
         np.testing.assert_allclose(table[["mean", "sd"]], fit.summary()[["mean", "sd"]], rtol=1e-3)

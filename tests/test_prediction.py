@@ -45,11 +45,15 @@ def fixed_fit(request):
 def test_risk_matches_the_grid_within_its_monte_carlo_error(fixed_fit, name):
     p = brute_force.draw_of(fixed_fit)
     level, slope, weight = on_the_grid(p, name)
+    density = weight / np.outer(np.gradient(level[:, 0]), np.gradient(slope[0]))
     for row in fixed_fit.predict(history(name), NEW, landmark=4, horizon=[1, 5]).itertuples():
         risks = brute_force.risks(p, level, slope, brute_force.offset_of(p, NEW), 4, row.horizon)
         assert row.risk == pytest.approx((weight * risks).sum(), abs=3 * row.mcse + 2e-4)
         assert row.mcse <= 0.008
-        assert row.flag == ("a marker has no value yet" if name == "none" else "")
+        cautions = {"none": "a marker has no value yet", "500 visits": "bili is outside the training range"}
+        runs_off = (level + slope * (4 + row.horizon)).flat[density.argmax()] > 5.2  # a quarter of the range past it
+        expected = "the forecast of bili leaves" if runs_off else cautions.get(name, "")
+        assert row.flag.startswith(expected) and bool(row.flag) == bool(expected)
         for level_asked, value in [(0.025, row.lower), (0.5, row.median), (0.975, row.upper)]:
             assert weight[risks < value - 1e-3].sum() - 0.03 < level_asked < weight[risks <= value + 1e-3].sum() + 0.03
 
@@ -99,7 +103,7 @@ def test_a_subject_has_the_same_numbers_in_any_batch(robust_fit, pbc):
     visits, subjects = small_pbc()
     wild = pd.DataFrame({"id": 999, "year": [0, 1, 2, 3], "bili": [1e-30, 1e30, 1, 1e200]})
     tables = pd.concat([visits, wild]).sample(frac=1, random_state=1), pd.concat([subjects, NEW.assign(id=999)])
-    times = {"landmark": [1, 4], "horizon": [2, 5]}
+    times = {"landmark": [1, 4], "horizon": [2, 5], "trust": "bili"}
     for method in (robust_fit.predict, lambda *given, **more: robust_fit.risk_draws(*given, **more).reset_index()):
         together = method(*tables, **times)
         assert together.drop(columns="flag", errors="ignore").notna().all(axis=None)
@@ -113,7 +117,8 @@ def test_neither_later_visits_nor_outcomes_leak(robust_fit):
     expected = robust_fit.predict(visits[visits.year <= 3], subjects[["id", "trt", "age"]], landmark=3, horizon=2)
     spoiled = visits.assign(bili=visits.bili.where(visits.year <= 3, 0))
     for tables in [(spoiled, subjects.assign(death=1 - subjects.death, years=np.nan)), (visits.merge(subjects),)]:
-        pd.testing.assert_frame_equal(robust_fit.predict(*tables, landmark=3, horizon=2), expected)
+        found = robust_fit.predict(*tables, landmark=3, horizon=2)
+        pd.testing.assert_frame_equal(found.drop(columns="flag"), expected.drop(columns="flag"))
 
 
 @pytest.mark.parametrize("name", ["changing covariate", "weibull, strata and start-stop rows"])

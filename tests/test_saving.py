@@ -74,7 +74,7 @@ def test_damaged_and_newer_files_give_clear_errors(saved, damage):
     else:
         with h5py.File(saved, "r+") as file:
             file["posterior/event.age"][0, 0] = 1
-            file.attrs["jmstan_format"] = 2 if damage == "newer" else 1
+            file.attrs["jmstan_format"] += damage == "newer"
     with pytest.raises(jm.InputError, match="newer format" if damage == "newer" else "damaged"):
         jm.load(saved)
 

@@ -15,7 +15,6 @@ from jmstan.arrays import Array, Parameters, average_draws, batches, count_draws
 from jmstan.baselines import Cox, Piecewise
 from jmstan.baselines.base import MOST_CUTS, inner_quantiles
 from jmstan.checks.baseline import baseline_steps
-from jmstan.checks.subjects import by_id
 from jmstan.cohort.cohort import Cohort
 from jmstan.errors import InputError, listing
 from jmstan.maths.frozen import FrozenModel
@@ -70,7 +69,7 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     """Rank fits of the same data by LOO, best first, with paired differences from the best."""
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise InputError('compare takes two or more fits by name, as in {"normal": first, "robust": second}.')
-    data = {(fit.training().fingerprint, frozenset(fit.training().ids)) for fit in fits.values()}
+    data = {_modelled(fit.training()) for fit in fits.values()}
     if len(data) > 1:
         raise InputError(
             f"{listing(fits)} do not model the same data. Their subjects, markers, transformations, causes and "
@@ -79,7 +78,7 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     results = {name: fit.loo() for name, fit in fits.items()}
     best, rows = max(results.values(), key=lambda result: result.elpd), {}
     for name, result in results.items():
-        difference = result.pointwise.elpd - best.pointwise.elpd
+        difference = result.pointwise.set_index("id").elpd - best.pointwise.set_index("id").elpd
         rows[name] = {
             **{"elpd": result.elpd, "se": result.se, "p_loo": result.p_loo},
             **{"elpd_diff": difference.sum(), "diff_se": _error_of_sum(difference)},
@@ -88,12 +87,22 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd", ascending=False)
 
 
+def _modelled(cohort: Cohort) -> frozenset[tuple[object, ...]]:
+    """Each subject's id, outcome and sums of modelled values. A cause goes by its count, as their order is free."""
+    rows = cohort.follow_up
+    sums = np.sort(
+        [np.bincount(m.measurements.subject, m.measurements.response, len(cohort)) for m in cohort.markers], 0
+    )
+    cause = np.where(rows.status > 0, np.bincount(rows.status)[rows.status], 0)
+    return frozenset(zip(cohort.ids, *np.array([rows.entry, rows.exit, cause, *sums], np.float32), strict=True))
+
+
 def leave_one_out(fit: Fit) -> Loo:
     cohort, flat = fit.training(), fit.draws.flat
     parameters = select_draws(flat, spread(count_draws(flat), DRAWS[-1]))
     columns = _for_each_subject(fit, parameters, _pointwise)
     table = pd.DataFrame({"id": cohort.ids, "elpd": columns[0], "p_loo": columns[1], "pareto_k": columns[2]})
-    return Loo(by_id(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7))
+    return Loo(cohort.in_order(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7))
 
 
 def log_likelihood(fit: Fit) -> pd.DataFrame:

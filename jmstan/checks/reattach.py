@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jmstan.arrays import average_draws
 from jmstan.cohort.cohort import Cohort
 from jmstan.errors import InputError
 from jmstan.inference.draws import Draws
 from jmstan.maths.likelihood import Likelihood
+from jmstan.migration import completed
 from jmstan.prediction.particles import particles_by_chunk
 from jmstan.prediction.proposal import propose
+from jmstan.running import one_blas_thread
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
@@ -24,14 +25,14 @@ PARTICLES = 32
 
 
 def reattach(fit: Fit, cohort: Cohort) -> Fit:
-    if cohort.fingerprint != fit.frozen.state["fingerprint"]:
+    if not fit.frozen.training.is_of(cohort):
         raise InputError("These tables are not the data that the model was fitted to.")
     chains, count = fit.draws.parameters[fit.names[0]].shape
     thinning = max(1, chains * count // DRAWS)
     parameters = Draws({name: x[:, ::thinning] for name, x in fit.draws.parameters.items()}).flat
-    guide, seed, draws = average_draws(parameters), fit.settings["seed"], len(parameters[fit.names[0]])
-    rng, effects = np.random.default_rng(seed), np.empty((len(cohort), len(fit.frozen.effects), draws), np.float32)
-    with threadpool_limits(1):
+    guide, seed, kept = average_draws(parameters), fit.settings["seed"], len(parameters[fit.names[0]])
+    rng, effects = np.random.default_rng(seed), np.empty((len(cohort), len(fit.frozen.effects), kept), np.float32)
+    with one_blas_thread():
         likelihood = Likelihood.of_outcomes(fit.frozen, cohort, max(fit.diagnostics.nodes, 3), guide)
         for chunk, particles, log_weights in particles_by_chunk(
             likelihood, propose(likelihood, guide), parameters, PARTICLES, rng
@@ -39,4 +40,5 @@ def reattach(fit: Fit, cohort: Cohort) -> Fit:
             picks = (log_weights + rng.gumbel(size=log_weights.shape)).argmax(axis=1)
             effects[chunk] = np.take_along_axis(particles, picks[:, None, None], axis=2)[:, :, 0]
     by_chain = effects.transpose(2, 0, 1).reshape(chains, -1, *effects.shape[:2])
-    return replace(fit, cohort=cohort, draws=replace(fit.draws, effects=by_chain, thinning=thinning))
+    draws = replace(fit.draws, effects=by_chain, thinning=thinning)
+    return replace(fit, frozen=completed(fit.frozen, cohort), cohort=cohort, draws=draws)

@@ -11,7 +11,6 @@ import pandas as pd
 from jmstan.arrays import Array, Parameters, by_draws
 from jmstan.errors import InputError
 from jmstan.families.continuous import Normal
-from jmstan.formula.frame import sort_ids
 from jmstan.maths.likelihood import Likelihood
 
 if TYPE_CHECKING:
@@ -27,12 +26,6 @@ def posterior_mean(fit: Fit, rows: int, quantity: Callable[[Parameters, Array], 
     return sum((quantity(*part).sum(axis=(-2, -1)) for part in parts), np.zeros(())) / effects.shape[3]
 
 
-def by_id(table: pd.DataFrame) -> pd.DataFrame:
-    """Rows in order of id, and otherwise as they were."""
-    rank = sort_ids(pd.Index(table["id"].unique())).get_indexer(table["id"])
-    return table.iloc[np.argsort(rank, kind="stable")].reset_index(drop=True)
-
-
 def visit_rows(fit: Fit, number: int) -> pd.DataFrame:
     cohort = fit.training()
     visits, name = cohort.markers[number], fit.model.marker_list[number].name
@@ -46,14 +39,14 @@ def effects_table(fit: Fit) -> pd.DataFrame:
     table = pd.DataFrame({"id": ids.repeat(len(names)), "effect": np.tile(names, len(ids))})
     table["mean"], table["sd"] = effects.mean(axis=1, dtype=float), effects.std(axis=1, dtype=float)
     table[["q2.5", "q97.5"]] = np.quantile(effects, [0.025, 0.975], axis=1).T.astype(float)
-    return by_id(table)
+    return fit.training().in_order(table)
 
 
 def subject_outliers(fit: Fit) -> pd.DataFrame:
     ids, law = fit.training().ids, fit.frozen.effects
     score = posterior_mean(fit, len(ids), law.outlier_scores)
     distance = np.sqrt(posterior_mean(fit, len(ids), lambda parameters, effects: law.distance(parameters, effects)[0]))
-    return by_id(pd.DataFrame({"id": ids, "score": score, "distance": distance}))
+    return fit.training().in_order(pd.DataFrame({"id": ids, "score": score, "distance": distance}))
 
 
 def visit_outliers(fit: Fit) -> pd.DataFrame:
@@ -64,4 +57,8 @@ def visit_outliers(fit: Fit) -> pd.DataFrame:
             tables.append(visit_rows(fit, number).assign(score=score))
     if not tables:
         raise InputError("Outlier scores of visits need a marker with Gaussian or t errors.")
-    return by_id(pd.concat(tables))
+    return fit.training().in_order(pd.concat(tables))
+
+
+def by_id(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values("id", kind="stable", ignore_index=True)

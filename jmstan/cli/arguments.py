@@ -80,6 +80,15 @@ def make_parser() -> ArgumentParser:
         "-o", "--output", required=True, metavar="PREFIX", help="writes PREFIX_visits.csv and PREFIX_subjects.csv"
     )
 
+    stan = command("stan", "write model.stan, data.json and inits.json, which hold patient data", model=_MODEL)
+    _tables(stan)
+    stan.add_argument("-o", "--output", dest="folder", required=True, metavar="FOLDER", help="made if need be")
+    stan.add_argument("--fast", action="store_true", help="the fast program, even if a plain one covers the model")
+    stan.add_argument("--overwrite", action="store_true", help="replace a model.stan that has been edited")
+    group = stan.add_argument_group("reading", argument_default=SUPPRESS)
+    _drop(group)
+    _unit_check(group, SUPPRESS)
+
     batch = command("batch", "fit many models to many cohorts, resumably")
     batch.add_argument("models", nargs="+", metavar="MODEL", help="TOML files; each model is named by its file")
     batch.add_argument(
@@ -129,6 +138,13 @@ def _unit_check(parser: Any, default: str) -> None:
         action="store_false",
         default=default,
         help="accept times that look to be in different units",
+    )
+    parser.add_argument(
+        "--trust",
+        nargs="+",
+        default=default,
+        metavar="COLUMN",
+        help="take these columns as they are, where a check suspects them",
     )
 
 

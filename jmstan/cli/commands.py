@@ -17,7 +17,7 @@ from jmstan.errors import ConvergenceError, EngineError, InputError, check_names
 from jmstan.files.reading import read_table
 from jmstan.files.writing import write_table
 
-_EFFORT = ("seed", "draws", "check_units", "workers", "client")
+_EFFORT = ("seed", "draws", "check_units", "trust", "workers", "client")
 DEMO_PATIENT, DEMO_LANDMARKS, DEMO_HORIZON = 93, [1, 3, 5], 5
 
 
@@ -75,6 +75,10 @@ def predict(given: Namespace) -> None:
     times: dict[str, Any] = {"landmark": given.landmark[0] if is_column else given.landmark, "horizon": given.horizon}
     visits, subjects = _tables(given, fitted.model)
     table = fitted.predict(visits, subjects, **times, **_picked(given, *_EFFORT))
+    for reason, count in table.attrs["counts"].items():
+        _say(f"{reason}: {count:,}.")
+    if missing := table.risk.isna().sum():
+        _say(f"{missing:,} rows have no risk; their flags say why.")
     for flag, count in table.flag[table.flag != ""].value_counts().items():
         _say(f"{count:,} rows are flagged: {flag}.")
     write_table(table, given.output)
@@ -122,6 +126,11 @@ def simulate(given: Namespace) -> None:
     for table, path in zip(tables, simulated_paths(given), strict=True):
         write_table(table, path)
         _say(f"Wrote {len(table):,} simulated rows to {path}.")
+
+
+def stan(given: Namespace) -> None:
+    model, options = jm.JointModel.from_toml(given.model), _picked(given, "fast", "overwrite") | _fit_options(given)
+    _say(str(model.to_stan(given.folder, *_tables(given, model), **options)))
 
 
 def batch(given: Namespace) -> None:

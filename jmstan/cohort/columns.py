@@ -11,13 +11,12 @@ from pandas.api import types
 
 from jmstan.arrays import Array
 from jmstan.errors import InputError, listing
-from jmstan.formula.frame import Column, as_labels, label, name_subjects, spelling
+from jmstan.formula.frame import Column, as_labels, categorical, label, name_subjects
 
 _DATE = re.compile(
     r"\d{1,4}([-/. ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}\b.*|\d{1,2}[a-z]{3}\d{4}|[a-z]{3,9} \d{1,2},? \d{4}", re.I
 )
 _NUMBER_LIKE = re.compile(r"[<>≤≥=~−+-]*\s*\d[\d.,'\s]*%?")
-_STANDS_FOR_MISSING = {"na", "n/a", "#n/a", "nan", "null", ".", "?"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -29,9 +28,11 @@ def read_column(cells: pd.Series, ids: Array, declared_labels: bool = False) -> 
     if types.is_numeric_dtype(cells):
         return cells.to_numpy(float, na_value=np.nan)
     is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
+    if is_categorical:
+        cells = cells.cat.remove_unused_categories()
     codes, distinct = (cells.cat.codes.to_numpy(), cells.cat.categories) if is_categorical else pd.factorize(cells)
     # The last entry stands for code -1, an empty cell.
-    texts = pd.Series([*(label(value).strip() for value in distinct), ""])
+    texts = pd.Series([*(label(value).strip() for value in distinct), ""], dtype=object)
     filled = (texts != "").to_numpy()
     numbers = pd.to_numeric(texts, errors="coerce").fillna(texts.str.lower().map(_TRUTH)).to_numpy(float)
     is_text = filled & np.isnan(numbers)
@@ -41,12 +42,29 @@ def read_column(cells: pd.Series, ids: Array, declared_labels: bool = False) -> 
             return np.array([_TRUTH.get(text.lower(), text or "nan") for text in texts], float)[codes]
         _check_is_text(name, texts, is_text, codes, ids)
     if not is_categorical:
-        _check_spelling(name, texts, codes, ids)
         texts = texts.where(is_text | ~filled, [label(number) for number in numbers])
     levels = list(dict.fromkeys(texts[filled]))
     if not is_categorical:
         levels.sort(key=str.casefold if is_text.any() else float)
-    return pd.Categorical.from_codes(pd.Index(levels).get_indexer(texts)[codes], levels)
+    return categorical(pd.Index(levels, dtype=object).get_indexer(texts)[codes], levels)
+
+
+def is_logical(cells: pd.Series) -> bool:
+    """Whether it holds true and false, as such or as words."""
+    if types.is_numeric_dtype(cells) or isinstance(cells.dtype, pd.CategoricalDtype):
+        return types.is_bool_dtype(cells) and cells.dtype != "category"
+    return all(str(value).strip().lower() in (*_TRUTH, "") for value in cells.dropna().unique())
+
+
+def as_typed(values: Array) -> Array:
+    """A 4-byte float holds 0.3 as 0.30000001192. Each such value becomes the shortest decimal that it stands for."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        short = np.flatnonzero((values.astype(np.float32) == values) & (values * 64 % 1 != 0) & np.isfinite(values))
+    if len(short):
+        distinct, place = np.unique(values[short].astype(np.float32), return_inverse=True)
+        values = values.copy()
+        values[short] = distinct.astype(str).astype(float)[place]
+    return values
 
 
 def _dates(name: object) -> InputError:
@@ -68,21 +86,6 @@ def _check_is_text(name: object, texts: pd.Series, is_text: Array, codes: Array,
         )
 
 
-def _check_spelling(name: object, texts: pd.Series, codes: Array, ids: Array) -> None:
-    folded = texts.map(spelling)
-    remedy = "If they really are levels, make the column a pandas categorical."
-    if (missing := folded.isin(_STANDS_FOR_MISSING).to_numpy()).any():
-        raise InputError(
-            f"{name} holds {listing(map(repr, texts[missing]))} for {name_subjects(ids[missing[codes]])}. "
-            f"Leave missing cells empty. {remedy}"
-        )
-    if (clash := texts.groupby(folded).transform("nunique") > 1).any():
-        raise InputError(
-            f"{name} holds {listing(map(repr, texts[clash]))}, which differ only in letter case or punctuation. "
-            f"Use one spelling. {remedy}"
-        )
-
-
 def is_missing(values: Column) -> Array:
     return np.asarray(pd.isna(values))
 
@@ -94,5 +97,8 @@ def codes_of(values: Column) -> Array:
 
 def join_columns(parts: Sequence[Column]) -> Column:
     if any(isinstance(part, pd.Categorical) for part in parts):
-        return types.union_categoricals([as_labels(part) for part in parts if len(part)] or [parts[0]])
+        labelled = [as_labels(part) for part in parts]
+        levels = pd.Index(list(dict.fromkeys(level for part in labelled for level in part.categories)), dtype=object)
+        codes = [np.append(levels.get_indexer(part.categories), -1)[part.codes] for part in labelled]
+        return categorical(np.concatenate(codes), levels)
     return np.concatenate(parts)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array, first_rows, pairs, rows_of
+from jmstan.arrays import Array, at_most, first_rows, pairs, rows_of
 from jmstan.cohort.columns import codes_of, is_missing
 from jmstan.errors import InputError
 from jmstan.formula.frame import Column, Frame
@@ -74,6 +74,7 @@ class Covariates:
         tracks = {}
         for name, track in self.tracks.items():
             rows, subject = rows_of(track.subject, chosen)
-            known = track.time[rows] <= until[subject]
-            tracks[name] = Track(subject[known], track.time[rows[known]], track.values[rows[known]])
+            known = at_most(track.time[rows], until[subject])
+            time = np.minimum(track.time[rows], until[subject])
+            tracks[name] = Track(subject[known], time[known], track.values[rows[known]])
         return Covariates(self.ids[chosen], tracks)

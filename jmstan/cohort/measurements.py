@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from jmstan.arrays import Array
+from jmstan.arrays import Array, at_most
 from jmstan.cohort.cohort import Measurements
 from jmstan.errors import InputError, listing
 from jmstan.formula.evaluate import evaluate_numbers
@@ -27,8 +27,7 @@ def read_measurements(marker: Marker, law: Law, frame: Frame) -> Measurements:
         return Measurements(frame.subject, np.empty(0), np.empty(0), censoring)
     if marker.censored:
         frame, censoring = _censor(marker, frame)
-    # Learning, as a response such as `state == "high"` keeps nothing for later.
-    response = evaluate_numbers(marker.response, frame, {}, learning=True)
+    response = evaluate_numbers(marker.response, frame, {})
     trials = option_values(marker.trials, frame, 1.0)
     if law.name not in ERROR_LAWS:
         bounded = law.name in ("bernoulli", "binomial")
@@ -50,8 +49,9 @@ def _censor(marker: Marker, frame: Frame) -> tuple[Frame, Array]:
     upper = option_values(marker.upper_limit, frame, np.inf)
     if (crossed := lower >= upper).any():
         raise InputError(f"{marker.name}: lower_limit is not below upper_limit for {frame.who(crossed)}.")
-    clipped = np.clip(values, lower, upper)
+    below, above = at_most(values, lower), at_most(upper, values)
+    clipped = np.select([below, above], [lower, upper], values)
     # A decreasing transformation, such as 1 / x, turns the sides round.
     direction = np.sign(evaluate_numbers(marker.response, frame.assign(marker.name, clipped + 1e-30j), {}).imag)
-    side = (values >= upper).astype(int) - (values <= lower)
+    side = above.astype(int) - below
     return frame.assign(marker.name, clipped), np.where(direction < 0, -side, side)

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array, first_rows, last_rows
-from jmstan.cohort.cohort import FollowUp
+from jmstan.arrays import Array, at_most, first_rows, last_rows, pairs
+from jmstan.cohort.cohort import FollowUp, StatusCount
+from jmstan.cohort.schema import ColumnDescription
 from jmstan.errors import InputError, listing
 from jmstan.formula.evaluate import evaluate, evaluate_numbers
-from jmstan.formula.frame import Frame, as_labels
-from jmstan.formula.syntax import names_in
+from jmstan.formula.frame import Frame, as_labels, label
+from jmstan.formula.syntax import Name, names_in
 from jmstan.spec.events import Cause
 
 if TYPE_CHECKING:
     from jmstan.model import JointModel
 
-# Months against years is the nearest mix-up, a factor of 12.
-UNIT_RATIO = 10
+# Names and labels under which 1 means that there was no event, as with ADaM's CNSR.
+_SAYS_CENSORED = re.compile(
+    r"(?:.*[_.])?(?:cnsr|cens|censor|censored|censoring|alive|survived)(?:[_.]?(?:fl|flag|ind))?", re.I
+)
 
 
 def read_periods(model: JointModel, rows: Frame) -> FollowUp:
@@ -36,8 +41,9 @@ def read_follow_up(model: JointModel, rows: Frame) -> FollowUp:
     first = model.causes[0]
     stop = evaluate_numbers(first.exit, rows, {})
     later = ~first_rows(rows.subject)
-    if (overlap := later & (start < np.roll(stop, 1) * (1 - 1e-9))).any():
+    if (overlap := later & ~at_most(np.roll(stop, 1), start)).any():
         raise _overlap(model, rows, overlap)
+    start = np.where(later & at_most(start, np.roll(stop, 1)), np.roll(stop, 1), start)
     if (empty := stop <= start).any():
         raise InputError(
             f"{first.exit} must be after {first.entry or 'time zero'}, but is {listing(stop[empty])} for "
@@ -52,12 +58,48 @@ def read_follow_up(model: JointModel, rows: Frame) -> FollowUp:
     return FollowUp(rows.subject, start, stop, cause)
 
 
-def censored_labels(model: JointModel, rows: Frame) -> dict[str, int]:
-    """How many rows with each label of a text status count as censored, so that a mistyped event shows."""
-    censored = ~np.any([_events(cause, rows) for cause in model.causes], axis=0)
-    columns = {name: rows.columns[name] for name in names_in(*(cause.status for cause in model.causes))}
-    counts = {name: x[censored].value_counts() for name, x in columns.items() if isinstance(x, pd.Categorical)}
-    return {f"censored with {name} {label!r}": n for name, table in counts.items() for label, n in table.items()}
+def count_statuses(model: JointModel, rows: Frame, follow_up: FollowUp) -> tuple[StatusCount, ...]:
+    """What each value of a status became, so that a mistyped event shows. A plain 0/1 needs no count."""
+    rows = _sorted_rows(model, rows)[0]
+    last, counts = rows.take(last_rows(rows.subject)), []
+    for name in names_in(*(cause.status for cause in model.causes)):
+        if Name(name) not in (cause.status for cause in model.causes):
+            values = as_labels(last.columns[name])
+            found = np.unique(pairs(follow_up.status, values.codes), return_counts=True)
+            counts += [
+                StatusCount(int(key.real), name, str(values.categories[int(key.imag)]), int(subjects))
+                for key, subjects in zip(*found, strict=True)
+            ]
+    return tuple(counts)
+
+
+def check_status_coding(
+    model: JointModel, rows: Frame, columns: Mapping[str, ColumnDescription], trust: Collection[str]
+) -> None:
+    """Refuse the usual codings under which the formula would take the censored for events."""
+    for cause in model.causes:
+        for name in (name for name in names_in(cause.status) if name not in trust):
+            meanings = [text for text, code in columns[name].codes.items() if code == 1] or [name]
+            if cause.status == Name(name) and not cause.is_binary and _SAYS_CENSORED.fullmatch(meanings[0]):
+                raise InputError(
+                    f"{name} looks like a censoring indicator, where 1 means no event. Write "
+                    f"Surv({cause.exit}, {name} == 0); or, if 1 is the event, Surv({cause.exit}, {name} == 1)."
+                )
+            values = rows.columns[name]
+            is_one_two = not isinstance(values, pd.Categorical) and set(np.unique(values)) == {1, 2}
+            if is_one_two and _events(cause, rows).all():
+                raise InputError(
+                    f"{name} holds 1 and 2, so under {cause.status} everyone has the event. If 1 is censored, as in R, "
+                    f'write {name} == 2; if nobody is censored, pass trust="{name}".'
+                )
+
+
+def recorded_events(model: JointModel, rows: Frame) -> Array:
+    """By subject, the time of any event in rows that have an outcome; otherwise infinity."""
+    times = np.full(len(rows.ids), np.inf)
+    failed = np.any([_events(cause, rows) for cause in model.causes], axis=0)
+    np.minimum.at(times, rows.subject[failed], evaluate_numbers(model.causes[0].exit, rows, {})[failed])
+    return times
 
 
 def _sorted_rows(model: JointModel, rows: Frame) -> tuple[Frame, Array]:
@@ -81,34 +123,13 @@ def _overlap(model: JointModel, rows: Frame, mask: Array) -> InputError:
 
 
 def _events(cause: Cause, rows: Frame) -> Array:
-    labels = as_labels(evaluate(cause.status, rows, {}, learning=True)).remove_unused_categories()
-    levels = list(labels.categories)
+    labels = as_labels(evaluate(cause.status, rows, {})).remove_unused_categories()
+    levels = [label(getattr(level, "code", level)) for level in labels.categories]
     if not set(levels) <= {"0", "1"}:
+        levels = list(labels.categories)
         example = levels[-1] if levels[-1].isdigit() else f'"{levels[-1]}"'
         raise InputError(
             f"{cause.status} holds {listing(levels)}, so it is not clear which is the event. Say so in the "
             f"formula, as in Surv({cause.exit}, {cause.status} == {example})."
         )
     return np.asarray(pd.Index(levels) == "1")[labels.codes]
-
-
-def check_time_units(model: JointModel, subject: Array, time: Array, follow_up: FollowUp) -> None:
-    """Refuse visit times that look to be in another unit than the follow-up."""
-    if not len(time) or time.max() <= 0:
-        return
-    typical = np.median((time / follow_up.exit[subject])[time > 0])
-    if typical > 1.5 or time.max() < follow_up.exit.max() / UNIT_RATIO:
-        raise InputError(
-            f"{model.time} runs to {time.max():.4g} but {model.causes[0].exit} to {follow_up.exit.max():.4g}, so they "
-            "are probably in different units (days, months, years) or count from different origins. Convert one. "
-            "For a marker on its own clock use before_followup=True; if the times are right, check_units=False."
-        )
-
-
-def check_new_time_units(model: JointModel, time: Array, follow_up: float) -> None:
-    """New visits in a smaller unit would all fall after the landmark, and be passed over in silence."""
-    if (time > 0).any() and np.median(time[time > 0]) > 1.5 * follow_up:
-        raise InputError(
-            f"{model.time} runs to {time.max():.4g}, but the model's follow-up ended at {follow_up:.4g}, so they are "
-            "probably in different units (days, months, years). Convert it; if it is right, pass check_units=False."
-        )

@@ -10,13 +10,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array, first_rows
+from jmstan.arrays import Array, at_most, first_rows
+from jmstan.cohort.cells import CellReader
+from jmstan.cohort.clocks import check_covariates, check_visit_clock
 from jmstan.cohort.cohort import Cohort, FollowUp, MarkerVisits
 from jmstan.cohort.columns import codes_of, is_missing, join_columns
 from jmstan.cohort.covariates import Covariates, Track
 from jmstan.cohort.measurements import read_measurements
-from jmstan.cohort.outcomes import censored_labels, check_new_time_units, check_time_units, read_follow_up, read_periods
-from jmstan.cohort.sources import Source, Visits
+from jmstan.cohort.outcomes import check_status_coding, count_statuses, read_follow_up, read_periods, recorded_events
+from jmstan.cohort.repeats import check_copies, check_one_test, replicates
+from jmstan.cohort.schema import Layout
+from jmstan.cohort.sources import Source, Visits, open_tables
 from jmstan.cohort.tables import Frames, read_frames
 from jmstan.errors import InputError, check_names
 from jmstan.formula.evaluate import evaluate_numbers
@@ -26,54 +30,109 @@ from jmstan.formula.syntax import Name, Node, names_in
 if TYPE_CHECKING:
     from jmstan.model import JointModel
 
+Names = str | Iterable[str]
 DROPS = ("missing", "after_exit")
 
 
+@dataclass(frozen=True)
+class Rules:
+    """The user's word on how tables are read; see FitOptions."""
+
+    drop: tuple[str, ...] = ()
+    check_units: bool = True
+    trust: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: JointModel, drop: Names = (), check_units: bool = True, trust: Names = ()) -> Rules:
+        drop, trust = as_names("drop", drop), as_names("trust", trust)
+        check_names("drop", drop, DROPS)
+        check_names("column to trust", trust, dict.fromkeys(model.columns))
+        return cls(drop, check_units, trust)
+
+
+def as_names(option: str, given: Names) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise InputError(f"{option} takes a name or a list of names, not {given!r}.")
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
 def read_cohort(
-    model: JointModel,
-    visits: Visits,
-    subjects: Source | None,
-    drop: str | Iterable[str] = (),
-    check_units: bool = True,
-    changing: Collection[str] | None = None,
+    model: JointModel, visits: Visits, subjects: Source | None, rules: Rules | None = None, layout: Layout | None = None
 ) -> Cohort:
-    """A cohort with its outcomes. Its order follows the data alone, not the rows' order or the ids."""
-    drop = [drop] if isinstance(drop, str) else list(drop)
-    check_names("drop", drop, DROPS)
-    reader = _Reader(model, drop, changing)
+    """A cohort with its outcomes. Its order follows the data alone, not the rows' order or the ids.
+
+    Without `layout` these are training data; with it, they are read as that fit's were.
+    """
+    reader = _Reader(model, rules or Rules(), layout)
     outcome = [node for cause in model.causes for node in cause.outcome]
-    tables = reader.complete(read_frames(model, visits, subjects, outcome, reader.counts), outcome)
+    tables = reader.frames(visits, subjects, outcome)
     follow_up = read_follow_up(model, tables.subjects)
-    reader.counts.update(censored_labels(model, tables.subjects))
-    cohort = reader.cohort(reader.within_follow_up(tables, follow_up, check_units), follow_up)
-    return cohort.take(_order_by_content(cohort))
+    if layout is None:
+        check_status_coding(model, tables.subjects, tables.columns, reader.rules.trust)
+    cohort = reader.cohort(reader.within_follow_up(tables, follow_up), follow_up)
+    if layout is None:
+        check_covariates(model, cohort, reader.rules.trust)
+    return replace(cohort.take(_order_by_content(cohort)), statuses=count_statuses(model, tables.subjects, follow_up))
+
+
+def read_again(model: JointModel, visits: Visits, subjects: Source | None, drop: Names, layout: Layout) -> Cohort:
+    """A fit's own training data, which were judged when it was made."""
+    return read_cohort(model, visits, subjects, Rules.of(model, drop, False, model.columns), layout)
 
 
 def read_histories(
     model: JointModel,
     visits: Visits,
     subjects: Source | None,
-    changing: Collection[str] | None,
+    layout: Layout | None,
     until: float = np.inf,
-    follow_up: float = np.inf,
+    trust: tuple[str, ...] | None = None,
 ) -> Cohort:
     """New subjects in order of id. Outcomes and values after `until` are not read, so they cannot leak.
 
-    `follow_up` is that of the training data, against which the unit of time is checked.
+    Without `trust`, as for the plan of a simulation, nothing is judged.
     """
-    reader = _Reader(model, (), changing, until)
-    entry = [cause.entry for cause in model.causes[:1] if cause.entry]
-    tables = reader.complete(read_frames(model, visits, subjects, entry, reader.counts), entry)
-    return reader.cohort(reader.known(tables, follow_up), read_periods(model, tables.subjects))
+    reader = _Reader(model, Rules(trust=model.columns if trust is None else trust), layout, until)
+    tables = reader.frames(visits, subjects, [cause.entry for cause in model.causes[:1] if cause.entry])
+    return reader.cohort(reader.known(tables), read_periods(model, tables.subjects))
+
+
+def read_recorded_events(model: JointModel, table: pd.DataFrame, layout: Layout, ids: pd.Index) -> Array | None:
+    """The time of each new subject's event, if the table happens to say. It can only add a flag, never an error."""
+    names = list(names_in(*(node for cause in model.causes for node in (cause.exit, cause.status))))
+    if model.is_binary or not set(names) <= set(table.columns) or not table.columns.is_unique:
+        return None
+    subject = ids.get_indexer(table[model.id])
+    try:
+        cells = CellReader(model, layout, model.columns)
+        rows = Frame({name: cells.read(table, name, table[model.id].to_numpy()) for name in names}, subject, ids)
+        return recorded_events(
+            model, rows.take((subject >= 0) & ~np.any([*map(is_missing, rows.columns.values())], axis=0))
+        )
+    except InputError:
+        return None
 
 
 @dataclass
 class _Reader:
     model: JointModel
-    drop: Collection[str]
-    changing: Collection[str] | None  # the marker covariates that change over time; None to find out
+    rules: Rules
+    layout: Layout | None
     until: float | None = None  # set when reading new subjects
     counts: Counter[str] = field(default_factory=Counter)
+    later: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+
+    @property
+    def changing(self) -> Collection[str] | None:
+        """The marker covariates that change over time; None to find out."""
+        return self.layout.changing if self.layout else None
+
+    def frames(self, visits: Visits, subjects: Source | None, outcome: list[Node]) -> Frames:
+        visits, subjects = open_tables(self.model, visits, subjects)
+        cells = CellReader(self.model, self.layout, self.rules.trust)
+        tables = self.complete(read_frames(self.model, visits, subjects, outcome, self.counts, cells), outcome)
+        check_one_test(self.model, visits, self.rules.trust)
+        return tables
 
     @property
     def predicting(self) -> bool:
@@ -117,15 +176,20 @@ class _Reader:
             time = np.full(len(frame), -np.inf)
             time[~blank] = evaluate_numbers(Name(self.model.time), frame.take(~blank), {})
             visits.append(frame.assign(self.model.time, time))
-        return replace(tables, subjects=keep(rows, np.ones(len(rows), bool)), visits=tuple(visits))
+        return replace(
+            tables,
+            subjects=keep(rows, np.ones(len(rows), bool)),
+            visits=tuple(visits),
+            position=tables.position[~lacking],
+        )
 
-    def within_follow_up(self, tables: Frames, follow_up: FollowUp, check_units: bool) -> Frames:
+    def within_follow_up(self, tables: Frames, follow_up: FollowUp) -> Frames:
         def late(name: str, frame: Frame, measured: Array) -> Array:
             time = frame.columns[self.model.time]
-            if check_units:
-                check_time_units(self.model, frame.subject[measured], time[measured], follow_up)
-            after = measured & (time > follow_up.exit[frame.subject] * (1 + 1e-9))
-            if after.any() and "after_exit" not in self.drop:
+            if self.rules.check_units:
+                check_visit_clock(self.model, frame.subject[measured], time[measured], follow_up)
+            after = measured & ~at_most(time, follow_up.exit[frame.subject])
+            if after.any() and "after_exit" not in self.rules.drop:
                 raise InputError(
                     f"{name} has {after.sum():,} visits whose {self.model.time} is after the end of follow-up "
                     f"({self.model.causes[0].exit}), for {frame.who(after)}. Correct them, or leave them out with "
@@ -136,11 +200,12 @@ class _Reader:
 
         return self._without(tables, late)
 
-    def known(self, tables: Frames, follow_up: float) -> Frames:
+    def known(self, tables: Frames) -> Frames:
         def late(name: str, frame: Frame, measured: Array) -> Array:
             time = frame.columns[self.model.time]
-            check_new_time_units(self.model, time[measured], follow_up)
-            return measured & (time > self.until)
+            after = measured & ~at_most(time, self.until)
+            self.later[name] = frame.subject[after], time[after]
+            return after
 
         return self._without(tables, late)
 
@@ -179,7 +244,17 @@ class _Reader:
         covariates = Covariates(rows.ids, marker_tracks)
         markers = tuple(self._marker(tables, number, covariates) for number in range(len(self.model.marker_list)))
         counts = {reason: int(count) for reason, count in self.counts.items() if count}
-        return Cohort(rows.ids, markers, follow_up, covariates, Covariates(rows.ids, event_tracks), counts)
+        return Cohort(
+            rows.ids,
+            markers,
+            follow_up,
+            covariates,
+            Covariates(rows.ids, event_tracks),
+            tables.columns,
+            tables.position,
+            counts,
+            later=self.later,
+        )
 
     def _marker(self, tables: Frames, number: int, covariates: Covariates) -> MarkerVisits:
         marker, time = self.model.marker_list[number], self.model.time
@@ -207,9 +282,21 @@ class _Reader:
             frame = frame.assign(name, covariates.at(frame.subject, frame.columns[time], [name]).columns[name])
         keys = [codes_of(frame.columns[name]) for name in (*names, *marker.option_columns, marker.name, time)]
         frame = frame.take(np.lexsort((*keys, frame.subject)))
-        measurements = read_measurements(marker, self.model.families[number], frame)
-        design = replace(frame, columns={name: frame.columns[name] for name in (*names, time)})
-        return MarkerVisits(measurements, frame.columns[time], design, marker.before_followup)
+        measurements = read_measurements(marker, self.model.families[number], self._readable(frame, marker.name))
+        design = replace(frame, columns={name: frame.columns[name] for name in (*names, time, marker.name)})
+        visits = MarkerVisits(marker.name, measurements, frame.columns[time], design, marker.before_followup)
+        if marker.name not in self.rules.trust:
+            check_copies(visits)
+        self.counts[f"{marker.name}: replicates at the same time"] += replicates(visits).sum()
+        return visits
+
+    def _readable(self, frame: Frame, name: str) -> Frame:
+        """An impossible value costs its subject the risk. Its logarithm must not cost the others theirs."""
+        limits = self.layout.range_of(name) if self.layout and name not in self.rules.trust else None
+        if limits is None:
+            return frame
+        values = frame.columns[name]
+        return frame.assign(name, np.where(limits.is_impossible(values), np.ceil(limits.usual[0]), values))
 
     def _track(self, name: str, tables: Frames, since: Array, use_visits: bool) -> Track:
         sources = [(tables.subjects, since)]
@@ -230,7 +317,7 @@ class _Reader:
         return ~np.all([is_missing(column) for column in columns], axis=0)
 
     def _missing(self, name: str, ids: pd.Index, what: str) -> None:
-        if len(ids) and "missing" not in self.drop:
+        if len(ids) and "missing" not in self.rules.drop:
             remedy = f"remove those {what}" if self.predicting else f'leave those {what} out with drop="missing"'
             raise InputError(f"{name} is missing for {name_subjects(ids)}. Fill it in, or {remedy}.")
 
@@ -242,4 +329,4 @@ def _order_by_content(cohort: Cohort) -> Array:
     for marker in cohort.markers:
         subject = marker.measurements.subject
         keys += [np.bincount(subject, x, len(cohort)) for x in (marker.time, marker.measurements.response, None)]
-    return np.lexsort((*keys, cohort.follow_up.entry, cohort.follow_up.status, cohort.follow_up.exit))
+    return np.lexsort((cohort.records(), *keys, cohort.follow_up.entry, cohort.follow_up.status, cohort.follow_up.exit))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jmstan.errors import InputError, unknown
+from jmstan.files.frames import VALUE_LABELS, as_frame
 from jmstan.files.reading import read_table
 
 if TYPE_CHECKING:
@@ -30,13 +31,12 @@ def open_tables(
     def opened(source: Any) -> pd.DataFrame:
         if isinstance(source, str | os.PathLike):
             return read_table(source, model, also)
-        if not isinstance(source, pd.DataFrame):
-            raise InputError(f"A table must be a pandas DataFrame or a file's path, not {type(source).__name__}.")
+        source = as_frame(source)
         if model.id not in (*source.columns, *source.index.names):
             raise unknown("id column", model.id, source.columns)
         if list(source.columns).count(model.id) > 1:
             raise InputError(f"A table has two columns named {model.id}.")
-        return source if model.id in source.columns else source.reset_index(model.id)
+        return source if model.id in source.columns else as_frame(source.reset_index(model.id))
 
     return each_table(opened, (visits, subjects))
 
@@ -53,7 +53,8 @@ def digest_tables(tables: Tables) -> str:
     def add(table: pd.DataFrame) -> None:
         table = table.sort_index(axis=1)
         levels = [list(column.cat.categories) for _, column in table.items() if column.dtype == "category"]
-        digest.update(repr((list(table.columns), levels)).encode())
+        codebooks = sorted(item for item in table.attrs.get(VALUE_LABELS, {}).items() if item[0] in table)
+        digest.update(repr((list(table.columns), levels, codebooks)).encode())
         digest.update(np.sort(pd.util.hash_pandas_object(table, index=False).to_numpy()).tobytes())
 
     each_table(add, tables)

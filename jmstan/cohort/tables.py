@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from jmstan import limits
-from jmstan.cohort.columns import read_column
+from jmstan.arrays import Array
+from jmstan.cohort.cells import CellReader
+from jmstan.cohort.schema import ColumnDescription
 from jmstan.cohort.sources import Source, Visits, open_tables
 from jmstan.errors import InputError, check_names, listing
-from jmstan.formula.evaluate import label_columns
 from jmstan.formula.frame import Frame, label, name_subjects, sort_ids
 from jmstan.formula.syntax import Node, names_in
 
@@ -22,11 +24,16 @@ if TYPE_CHECKING:
     from jmstan.model import JointModel
 
 
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|median)\W*", re.IGNORECASE)
+
+
 @dataclass(frozen=True)
 class Frames:
     subjects: Frame
     visits: tuple[Frame, ...]  # the distinct visit tables
     table_of_marker: tuple[int, ...]
+    columns: Mapping[str, ColumnDescription]
+    position: Array  # each subject's place in the subject table
 
 
 def _visit_tables(
@@ -43,7 +50,12 @@ def _visit_tables(
 
 
 def read_frames(
-    model: JointModel, visits: Visits, subjects: Source | None, outcome: Iterable[Node], counts: Counter[str]
+    model: JointModel,
+    visits: Visits,
+    subjects: Source | None,
+    outcome: Iterable[Node],
+    counts: Counter[str],
+    cells: CellReader,
 ) -> Frames:
     """Read the columns that the model needs, and of the outcome only the given expressions."""
     opened, given_subjects = open_tables(model, visits, subjects)
@@ -53,13 +65,13 @@ def read_frames(
     if given_subjects is None:
         given_subjects = _subjects_from_visits(model, tables, names_in(*outcome))
     rows = _clean(given_subjects, "subject", model.id, limits.VISITS, counts)
-    ids = sort_ids(pd.Index(np.asarray(rows[model.id]), name=model.id).unique().infer_objects())
+    listed = pd.Index(np.asarray(rows[model.id]), name=model.id).unique().infer_objects()
+    ids = sort_ids(listed)
     if not 0 < len(ids) <= limits.SUBJECTS:
         raise InputError(f"There are {len(ids):,} subjects; there must be from 1 to {limits.SUBJECTS:,}.")
 
     expressions = (*model.marker_covariates, *model.event_covariates)
     covariates = [name for name in names_in(*expressions) if name != model.time]
-    labels = label_columns(*expressions, *outcome, *(marker.response for marker in model.marker_list))
     available = {*rows.columns, *(column for table in tables for column in table.columns)}
     check_names("column", covariates, sorted(available, key=str))
 
@@ -79,16 +91,15 @@ def read_frames(
         names = [*required, *(name for name in covariates if name in table.columns)]
         if repeated := [name for name in names if list(table.columns).count(name) > 1]:
             raise InputError(f"The {what} table has two columns named {listing(repeated)}.")
-        return Frame({name: read_column(table[name], row_ids, name in labels) for name in names}, subject, ids)
+        return Frame({name: cells.read(table, name, row_ids) for name in names}, subject, ids)
 
     required: list[list[str]] = [[model.time] for _ in tables]
     for marker, position in zip(model.marker_list, table_of_marker, strict=True):
         required[position] += [marker.name, *marker.option_columns]
-    return Frames(
-        frame(rows, "subject", names_in(*outcome)),
-        tuple(frame(table, "visit", names) for table, names in zip(tables, required, strict=True)),
-        table_of_marker,
-    )
+    frames = [frame(rows, "subject", names_in(*outcome))]
+    frames += [frame(table, "visit", names) for table, names in zip(tables, required, strict=True)]
+    columns = cells.describe(frames, [rows, *tables])
+    return Frames(frames[0], tuple(frames[1:]), table_of_marker, columns, listed.get_indexer(ids))
 
 
 def _clean(table: pd.DataFrame, what: str, id_column: str, most: int, counts: Counter[str]) -> pd.DataFrame:
@@ -97,7 +108,11 @@ def _clean(table: pd.DataFrame, what: str, id_column: str, most: int, counts: Co
     table = table.reset_index(drop=True)
     nameless = table[table[id_column].isna() | table[id_column].isin([""])].astype(object)
     if len(filled := nameless[~(nameless.isna() | nameless.isin([""])).all(axis=1)]):
-        raise InputError(f"{id_column} is empty in rows {listing(filled.index + 1)} of the {what} table. Fill it in.")
+        remedy = "Fill it in, or remove the row if it holds totals."
+        raise InputError(f"{id_column} is empty in rows {listing(filled.index + 1)} of the {what} table. {remedy}")
+    for row, name in table[id_column].dropna().tail(5).items():
+        if isinstance(name, str) and _TOTAL.fullmatch(name.strip()):
+            raise InputError(f"Row {row + 1} of the {what} table ({name}) is a total row, and no subject. Remove it.")
     counts["empty rows skipped"] += len(nameless)
     return table.drop(nameless.index) if len(nameless) else table
 
@@ -118,4 +133,6 @@ def _subjects_from_visits(model: JointModel, tables: list[pd.DataFrame], outcome
     for name in varies.columns[varies.any()]:
         who = name_subjects(varies.index.get_level_values(0)[varies[name]])
         raise InputError(f"{name} must be the same on every row of a subject, but varies for {who}. Correct it.")
-    return groups.first().reset_index()
+    rows = groups.first().reset_index()
+    rows.attrs = tables[0].attrs
+    return rows

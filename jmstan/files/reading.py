@@ -14,6 +14,7 @@ import pandas as pd
 from jmstan import limits
 from jmstan.errors import InputError, check_names, listing, unknown
 from jmstan.files.cells import with_numbers
+from jmstan.files.frames import VALUE_LABELS, as_frame, with_value_labels
 from jmstan.storage import PathLike
 
 if TYPE_CHECKING:
@@ -25,14 +26,17 @@ STATISTICAL = {".sas7bdat": "sas7bdat", ".xpt": "xport", ".dta": "dta", ".sav": 
 HEADER_WITHIN = 50
 
 
-def read_table(path: PathLike, model: JointModel | None = None, also: Collection[str] = ()) -> pd.DataFrame:
+def read_table(
+    path: PathLike, model: JointModel | None = None, also: Collection[str] = (), *, encoding: str | None = None
+) -> pd.DataFrame:
     """A file as a DataFrame. Name a workbook's sheet as "book.xlsx#visits".
 
     With `model`, only its columns (and those in `also`) become numbers, and their names match in any letter case.
+    encoding: of a text, SAS, Stata or SPSS file that is not in UTF-8. It may follow the path: "adlb.xpt#latin1".
     """
-    file, sheet = Path(path).expanduser(), None
+    file, part = Path(path).expanduser(), None
     if not file.exists() and "#" in file.name:
-        name, _, sheet = file.name.rpartition("#")
+        name, _, part = file.name.rpartition("#")
         file = file.with_name(name)
     if not file.is_file():
         raise InputError(f"There is no file {path}.")
@@ -43,27 +47,36 @@ def read_table(path: PathLike, model: JointModel | None = None, also: Collection
     wanted, id_column = ([*model.columns, *also], model.id) if model else ([], None)
     try:
         if suffix in TEXT:
-            table = _read_text(file, id_column)
+            table = _read_text(file, id_column, encoding or part)
         elif suffix in SPREADSHEETS:
-            table = _read_sheet(file, sheet, id_column)
+            table = _read_sheet(file, part, id_column)
+        elif suffix in STATISTICAL:
+            table = _read_statistical(file, STATISTICAL[suffix], encoding or part)
         else:
-            table = pd.read_parquet(file) if suffix == ".parquet" else _read_statistical(file, STATISTICAL[suffix])
+            table = _read_parquet(file)
     except InputError:
         raise
     except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as xlsx.") from None
+        raise InputError(
+            f"{path} is not {encoding or part or 'UTF-8'} text. Name its encoding after the path, as in "
+            f"{file.name}#latin1{', or save it as CSV UTF-8' * (suffix in TEXT)}."
+        ) from None
     except Exception as error:  # each library has errors of its own
         raise InputError(f"Cannot read {path}: {str(error).strip()}") from None
-    table = table.reset_index(drop=not any(table.index.names))
-    table.columns = _matched([str(name).strip() for name in table.columns], wanted)
+    names = _matched([str(name).strip() for name in table.columns], wanted)
+    if codebooks := table.attrs.get(VALUE_LABELS):
+        table.attrs[VALUE_LABELS] = {
+            new: codebooks[old] for old, new in zip(table, names, strict=True) if old in codebooks
+        }
+    table.columns = names
     if id_column and id_column not in table:
         raise unknown(f"column of {path}", id_column, table.columns)
     return with_numbers(table, path, id_column, wanted) if suffix in TEXT + SPREADSHEETS else table
 
 
-def _read_text(file: Path, id_column: str | None) -> pd.DataFrame:
+def _read_text(file: Path, id_column: str | None, encoding: str | None) -> pd.DataFrame:
     opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
-    with opener(file, "rt", encoding="utf-8-sig") as text:
+    with opener(file, "rt", encoding=encoding or "utf-8-sig") as text:
         lines = [text.readline(1_000_000) for _ in range(HEADER_WITHIN)]
         if "\0" in lines[0]:
             raise UnicodeError
@@ -87,37 +100,68 @@ def _read_text(file: Path, id_column: str | None) -> pd.DataFrame:
         for _ in itertools.islice(iter(text.readline, ""), headers[sign]):
             pass
         options = {"dtype": str, "keep_default_na": False, "skipinitialspace": True, "nrows": limits.VISITS + 2}
-        return _under_header(pd.read_csv(text, sep=sign, header=None, **options), 0)
+        table = _under_header(pd.read_csv(text, sep=sign, header=None, **options), 0)
+        text.seek(0)
+        if any('"' in block for block in iter(lambda: text.read(2**20), "")):
+            _check_no_rows_in_cells(file, table, sign)
+    return table
+
+
+def _check_no_rows_in_cells(file: Path, table: pd.DataFrame, sign: str) -> None:
+    """Where cells are not quoted, one that starts with a quotation mark takes in all rows up to the next mark."""
+    for name, cells in table.items():
+        for cell in cells.dropna().unique():
+            # No note holds a tab, while one may well hold a few commas.
+            if "\n" in cell and cell.count(sign) >= (1 if sign == "\t" else table.shape[1] - 1):
+                raise InputError(
+                    f"In {file}, a cell of {name} starts with a quotation mark and runs over the next "
+                    f"{cell.count(chr(10))} lines, whose rows would be lost: {cell[:30]!r}. Remove the mark or the "
+                    "column, or save the table as xlsx."
+                )
 
 
 def _read_sheet(file: Path, sheet: str | None, id_column: str | None) -> pd.DataFrame:
-    with pd.ExcelFile(file, engine="calamine") as book:
-        check_names(f"sheet of {file}", [sheet] if sheet else [], book.sheet_names)
-        sheets = book.parse([sheet] if sheet else None, header=None, dtype=object, keep_default_na=False)
+    import python_calamine as calamine  # not through pandas, which reads #DIV/0! as an empty cell
+
+    def text(cell: Any) -> str:
+        if isinstance(cell, float):
+            return str(int(cell)) if cell.is_integer() else repr(cell)
+        return cell.value if isinstance(cell, calamine.CellError) else str(cell)
+
+    with calamine.load_workbook(file) as book:
+        names = [each.name for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
+        check_names(f"sheet of {file}", [sheet] if sheet else [], names)
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(preserve_errors=True)
+            for name in ([sheet] if sheet else names)
+        }
     tables = {
-        name: _under_header(cells, _header(cells[:HEADER_WITHIN].to_numpy().tolist(), id_column))
-        for name, cells in sheets.items()
-        if len(cells)
+        name: _under_header(pd.DataFrame(rows, dtype=object), _header(rows[:HEADER_WITHIN], id_column))
+        for name, rows in sheets.items()
+        if rows
     }
     tables = {name: table for name, table in tables.items() if id_column and _holds(table.columns, id_column)} or tables
     if len(tables) != 1:
         raise InputError(
             f"{file} has {len(tables)} sheets of data ({listing(tables)}). Name one, as in {file.name}#sheet."
         )
-    return next(iter(tables.values())).map(lambda cell: repr(cell) if isinstance(cell, float) else str(cell))
+    return next(iter(tables.values())).map(text).rename(columns=text)
 
 
-def _read_statistical(file: Path, kind: str) -> pd.DataFrame:
+def _read_statistical(file: Path, kind: str, encoding: str | None) -> pd.DataFrame:
     import pyreadstat
 
-    table, facts = getattr(pyreadstat, f"read_{kind}")(str(file))
-    for name, labels in facts.variable_value_labels.items():
-        present = set(table[name].dropna())
-        # Labelled codes are categories, not amounts. 0/1 means the same either way, and serves as a status.
-        if not present <= {0, 1} and present & set(labels):
-            named = table[name].map(lambda code, labels=labels: labels.get(code, code))
-            levels = list(dict.fromkeys(labels[code] for code in sorted(present))) if present <= set(labels) else None
-            table[name] = named if levels is None else pd.Categorical(named, levels)
+    table, facts = getattr(pyreadstat, f"read_{kind}")(str(file), encoding=encoding)
+    return with_value_labels(table, facts.variable_value_labels)
+
+
+def _read_parquet(file: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    # pandas cannot read back its own note of an Arrow dictionary's type.
+    stored = parquet.read_table(file)
+    table = as_frame(stored)
+    table.attrs = (stored.schema.pandas_metadata or {}).get("attributes", {})
     return table
 
 

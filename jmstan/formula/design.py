@@ -50,9 +50,13 @@ class Design:
             choices = []
             for factor in term:
                 atoms, rest = self._atoms(factor), set(term) - {factor}
-                if self._levels(factor) is not None:
+                if self._levels(factor) is not None or self._is_condition(factor):
                     # R's rule: drop the first level when an earlier term already spans the rest of this one.
-                    atoms = atoms[rest in spanned or (bool(rest) and any(rest <= s for s in spanned)) :]
+                    is_spanned = rest in spanned or (bool(rest) and any(rest <= s for s in spanned))
+                    if self._is_condition(factor):
+                        atoms = atoms if is_spanned else _false_and_true(atoms[0])
+                    else:
+                        atoms = atoms[is_spanned:]
                     spanned += [rest] * (not rest)
                 choices.append(atoms)
             products = itertools.islice(itertools.product(*choices[::-1]), limits.COLUMNS + 1)
@@ -75,6 +79,8 @@ class Design:
             else:
                 matrix = evaluate_numbers(factor, frame, self.memory)
             values.update({a: matrix[:, a.position] if matrix.ndim > 1 else matrix for a in self._atoms(factor)})
+            if self._is_condition(factor):
+                values.update(zip(_false_and_true(self._atoms(factor)[0]), (1 - matrix, matrix), strict=True))
         return values
 
     def matrix(self, frame: Frame) -> Array:
@@ -108,6 +114,9 @@ class Design:
     def _levels(self, factor: Node) -> list[str] | None:
         return None if factor in self.placeholders else self.memory[f"shape {factor}"].get("levels")
 
+    def _is_condition(self, factor: Node) -> bool:
+        return factor not in self.placeholders and self.memory[f"shape {factor}"].get("condition", False)
+
     def _atoms(self, factor: Node) -> list[Atom]:
         text = factor.text if isinstance(factor, Name) else str(factor)
         if factor in self.placeholders:
@@ -121,10 +130,15 @@ class Design:
         return [Atom(factor, position, name) for position, name in enumerate(names)]
 
 
-def learn_shape(factor: Node, frame: Frame, memory: Memory) -> Memory:
+def _false_and_true(condition: Atom) -> list[Atom]:
+    return [Atom(condition.factor, k, f"{condition.name}[{text}]") for k, text in enumerate(("FALSE", "TRUE"))]
+
+
+def learn_shape(factor: Node, frame: Frame, memory: Memory, is_grouping: bool = False) -> Memory:
+    """`is_grouping`: a condition that parts subjects into two groups, and so is coded as a factor is."""
     values = evaluate(factor, frame, memory, learning=True)
     if not isinstance(values, pd.Categorical):
-        return {"columns": 1 if values.ndim == 1 else values.shape[1]}
+        return {"columns": 1 if values.ndim == 1 else values.shape[1], "condition": is_grouping}
     levels = [str(level) for level in values.remove_unused_categories().categories]
     if len(levels) > limits.FACTOR_LEVELS:
         raise InputError(
@@ -162,4 +176,5 @@ def check_rank(matrix: Array, names: Sequence[str], where: str) -> None:
         weights = np.linalg.lstsq(triangle[:, :position], triangle[:, position])[0]
         others = [other for other, weight in zip(names, weights, strict=False) if abs(weight) > 1e-6]
         cause = "is constant" if set(others) <= {"Intercept"} else f"is collinear with {listing(others, 10)}"
-        raise InputError(f"In {where}, {name} {cause}, so its effect cannot be estimated. Remove one term.")
+        hint = " As in R, a condition gives two columns here; as.numeric(condition) gives one." * ("[TRUE]" in name)
+        raise InputError(f"In {where}, {name} {cause}, so its effect cannot be estimated. Remove one term.{hint}")

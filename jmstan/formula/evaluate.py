@@ -17,8 +17,8 @@ import pandas as pd
 from jmstan.arrays import Array
 from jmstan.errors import InputError, check_names, listing, unknown
 from jmstan.formula.bases import BASES
-from jmstan.formula.frame import Column, Frame, as_labels, label, spelling
-from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, walk
+from jmstan.formula.frame import Column, Frame, as_labels, names_level
+from jmstan.formula.syntax import Call, Constant, Name, Node, names_in, walk
 
 # What the bases and factors learned from the training data, by the text of their expression.
 Memory = dict[str, Any]
@@ -54,8 +54,10 @@ def _matches(values: Any, wanted: Any) -> Array:
     wanted = wanted if isinstance(wanted, list) else [wanted]
     if not isinstance(values, pd.Categorical) and not any(isinstance(item, str) for item in wanted):
         return np.isin(np.real(values), wanted)
-    values, labels = as_labels(values), list(map(label, wanted))
-    return np.asarray(values.categories.isin(labels))[values.codes]
+    values = as_labels(values)
+    return np.array([any(names_level(item, level) for item in wanted) for level in values.categories], bool)[
+        values.codes
+    ]
 
 
 def _equal(x: Any, y: Any) -> Array:
@@ -66,8 +68,9 @@ def _equal(x: Any, y: Any) -> Array:
 
 def _factor(x: Any, levels: Any = None) -> pd.Categorical:
     values = as_labels(x if isinstance(x, pd.Categorical) else np.real(x))
-    first = [] if levels is None else list(dict.fromkeys(map(label, np.atleast_1d(levels))))
-    return values.set_categories(first + [level for level in values.categories if level not in first])
+    wanted: Any = [] if levels is None else np.atleast_1d(levels)
+    first = [level for item in wanted for level in values.categories if names_level(item, level)]
+    return values.set_categories(pd.Index(list(dict.fromkeys([*first, *values.categories])), dtype=object))
 
 
 def _relevel(x: Any, ref: Any) -> pd.Categorical:
@@ -87,7 +90,7 @@ _ON_LABELS: dict[str, Callable[..., Any]] = {
     "relevel": _relevel,
 }
 _FUNCTIONS = ARITHMETIC | _ON_LABELS
-_FACTORS = ("factor", "as.factor", "C", "relevel")
+FACTORS = ("factor", "as.factor", "C", "relevel")
 _SUMMARIES = ("mean", "median", "sd", "std", "var", "min", "max", "sum", "quantile", "rank", "cumsum")
 
 
@@ -104,7 +107,7 @@ def check(node: Node) -> None:
             raise unknown("function", call.function, [f for f in (*_FUNCTIONS, *BASES) if f[0].isalpha()])
     for call in calls:
         is_basis = call.function in BASES
-        options = call.children[1:] if is_basis or call.function in _FACTORS else ()
+        options = call.children[1:] if is_basis or call.function in FACTORS else ()
         if names_in(*options) or (call.function == "c" and names_in(call)) or not call.arguments:
             raise InputError(f"{call} takes one variable first, and then only numbers or text as options.")
         signature = inspect.signature((BASES if is_basis else _FUNCTIONS)[call.function])
@@ -113,16 +116,6 @@ def check(node: Node) -> None:
             signature.bind(*call.arguments[is_basis:], **_keywords(call))
         except TypeError as error:
             raise InputError(f"{call}: {error}.") from None
-
-
-def label_columns(*nodes: Node) -> set[str]:
-    """The columns that the formulas declare to be labels: in factor(), or compared with text."""
-    found: set[str] = set()
-    for call in (part for node in nodes for part in walk(node) if isinstance(part, Call)):
-        has_text = any(isinstance(part, Constant) and isinstance(part.value, str) for part in walk(call))
-        if call.function in _FACTORS or (has_text and call.function in ("==", "!=", "%in%")):
-            found.update(side.text for side in call.arguments if isinstance(side, Name))
-    return found
 
 
 def evaluate(node: Node, frame: Frame, memory: Memory, learning: bool = False) -> Column:
@@ -167,8 +160,6 @@ def _evaluate(node: Node, frame: Frame, memory: Memory, learning: bool) -> Any:
     values = [_evaluate(argument, frame, memory, learning) for argument in node.arguments]
     options = {key: _evaluate(value, frame, memory, learning) for key, value in _keywords(node).items()}
     if node.function in _ON_LABELS:
-        if is_call(node, "==", "!=", "%in%"):
-            _check_compared_labels(node, values, frame, memory, learning)
         return _ON_LABELS[node.function](*values, **options)
     if node.function in ARITHMETIC:
         numbers = (_numbers(part, value, frame) for part, value in zip(node.arguments, values, strict=True))
@@ -181,32 +172,10 @@ def _evaluate(node: Node, frame: Frame, memory: Memory, learning: bool) -> Any:
     return basis.apply(x, memory[key])
 
 
-def _check_compared_labels(node: Call, sides: list[Any], frame: Frame, memory: Memory, learning: bool) -> None:
-    """A comparison is false for a misspelt label, so check the labels as a factor's would be."""
-    columns = [side for side in sides if isinstance(side, pd.Categorical)]
-    if len(columns) != 1:
-        return
-    column, key = columns[0], f"labels {node}"
-    present = [str(level) for level in column.remove_unused_categories().categories]
-    wanted = [label(part.value) for part in walk(node) if isinstance(part, Constant)]
-    for text in (text for text in wanted if text not in present):
-        if near := [
-            level for level in present if spelling(level) == spelling(text) and level not in memory.get(key, ())
-        ]:
-            raise InputError(f"{node} looks for {text!r}, but the data spell it {near[0]!r}. Use one spelling.")
-    if learning:
-        memory[key] = sorted({*memory.get(key, []), *present})
-    known = memory.get(key, present) + wanted
-    if new := [level for level in present if level not in known]:
-        raise InputError(
-            f"{node} meets {listing(map(repr, new))} for {frame.who(np.asarray(column.isin(new)))}, which "
-            f"the model has not seen. Known: {listing(known, 20)}."
-        )
-
-
 def _numbers(node: Node, values: Any, frame: Frame) -> Any:
     if isinstance(values, pd.Categorical):
-        numbers = pd.to_numeric(values.categories, errors="coerce").to_numpy(float)[values.codes]
+        levels = pd.Series([getattr(level, "code", level) for level in values.categories], dtype=object)
+        numbers = pd.to_numeric(levels, errors="coerce").to_numpy(float)[values.codes]
         if (text := np.isnan(numbers)).any():
             raise InputError(
                 f"{node} must be numbers, but holds {listing(map(repr, values[text]))} for {frame.who(text)}. "

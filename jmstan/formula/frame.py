@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,29 @@ from jmstan.errors import listing
 
 # A float array, or a pandas Categorical of labels.
 Column = Any
+
+
+class Coded(str):
+    """A label that stands for a number, as in Stata and SPSS. A formula may use either."""
+
+    code: float
+
+
+def coded(text: str, code: float | None) -> str:
+    if code is None:
+        return text
+    result = Coded(text)
+    result.code = code
+    return result
+
+
+def names_level(constant: object, level: str) -> bool:
+    """Whether a formula's constant means this level, by its label or its code."""
+    return label(constant) == level or (isinstance(level, Coded) and label(constant) == label(level.code))
+
+
+def categorical(codes: Array, levels: Iterable[str]) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, pd.Index(list(levels), dtype=object))  # as objects, they keep their codes
 
 
 @dataclass(frozen=True)

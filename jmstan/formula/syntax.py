@@ -179,7 +179,11 @@ class _Parser:
             if self.tokens[-1][0] == "word" and self.tokens[-2][0] == "=":
                 key = self.tokens.pop()[1]
                 self.tokens.pop()
-                keywords.append((key, self.expression(0, depth)))
+                value = self.expression(0, depth)
+                # Elsewhere T and F are columns, as T often is.
+                if key in ("raw", "center", "scale") and value in (Name("T"), Name("F")):
+                    value = Constant(value == Name("T"))
+                keywords.append((key, value))
             else:
                 arguments.append(self.expression(0, depth))
         return Call(function, tuple(arguments), tuple(keywords))

@@ -12,15 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jmstan.arrays import Parameters
 from jmstan.cohort.cohort import Cohort
 from jmstan.cohort.description import count_cohort, levels_without_events
-from jmstan.cohort.reading import read_cohort
+from jmstan.cohort.reading import Rules, read_cohort
 from jmstan.cohort.sources import Source, Tables, Visits, digest_tables, needed_columns, open_tables
 from jmstan.engines import make_engine
-from jmstan.engines.main_thread import in_a_main_thread
 from jmstan.errors import ConvergenceError, InputError
 from jmstan.fit import Fit
 from jmstan.inference.checkpoint import Checkpoint
@@ -31,15 +29,16 @@ from jmstan.inference.posterior import Posterior
 from jmstan.inference.prior_draws import draw_prior
 from jmstan.inference.program import stan_source
 from jmstan.inference.sampling import Progress, sample, warm_up
+from jmstan.inference.ties import check_ties
 from jmstan.inference.warmup import Sampler
 from jmstan.maths.frozen import freeze
 from jmstan.model import JointModel
-from jmstan.running import progress_bar
+from jmstan.running import one_blas_thread, progress_bar
 from jmstan.two_stage.methods import fit_two_stages, for_two_stages
 
 # The options that shape the chains, and the others that a fit records.
 _SHAPING = ("engine", "chains", "warmup", "target_accept", "nodes", "drop")
-_RECORDED = ("seed", "method", "draws", *_SHAPING, "prior_only", "check_units")
+_RECORDED = ("seed", "method", "draws", *_SHAPING, "prior_only", "check_units", "trust")
 _ADVICE = (
     "The fit is in this error's `.fit`, and require_convergence=False returns it. The usual causes are effects or "
     "terms that the data cannot tell apart, and too few events for a vague prior."
@@ -50,8 +49,12 @@ def fit_model(
     model: JointModel, visits: Visits, subjects: Source | None, options: FitOptions, known: Parameters | None = None
 ) -> Fit:
     tables = open_tables(model, visits, subjects)
-    cohort = read_cohort(model, *tables, options.drop, options.check_units)
+    cohort = read_training(model, *tables, options)
     return fit_cohort(model, cohort, options, known, needed_columns(model, *tables))
+
+
+def read_training(model: JointModel, visits: Visits, subjects: Source | None, options: FitOptions) -> Cohort:
+    return read_cohort(model, visits, subjects, Rules.of(model, options.drop, options.check_units, options.trust))
 
 
 def prepare(model: JointModel, cohort: Cohort, options: FitOptions) -> tuple[Posterior, list[str]]:
@@ -62,7 +65,8 @@ def prepare(model: JointModel, cohort: Cohort, options: FitOptions) -> tuple[Pos
     elif model.is_binary:
         raise InputError('A binary outcome is fitted in two stages: use method="two-stage". For times write Surv().')
     frozen = freeze(model, cohort)
-    notes += levels_without_events(frozen, cohort)
+    check_ties(frozen, cohort, options.trust)
+    notes += levels_without_events(frozen)
     posterior = Posterior.of(frozen, cohort)
     for note in notes:
         warnings.warn(f"{note}.", stacklevel=5)
@@ -80,7 +84,7 @@ def fit_cohort(
     seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     count = options.draws_for(len(cohort))
     # The matrices are small: further BLAS threads would only spin, and make sums depend on the machine.
-    with threadpool_limits(1):
+    with one_blas_thread():
         posterior, notes = prepare(model, cohort, options)
         if options.method != "nuts":
             draws, diagnostics = fit_two_stages(
@@ -92,7 +96,7 @@ def fit_cohort(
             diagnostics = Diagnostics()
         else:
             checkpoint = _checkpoint(model, tables, options)
-            seed, draws, diagnostics = in_a_main_thread(_nuts, posterior, options, seed, known or {}, checkpoint)
+            seed, draws, diagnostics = _nuts(posterior, options, seed, known or {}, checkpoint)
     engine = "stanli" if options.engine == "stanli" else "cmdstanpy"
     fit = Fit(
         frozen=posterior.frozen,
@@ -126,8 +130,7 @@ def _nuts(
 
     engine = make_engine(options.engine, stan_source(posterior.frozen))
     steps = options.warmup + count
-    # The limit is set again, as this may run in a process of its own.
-    with threadpool_limits(1), progress_bar(options.progress, total=steps, unit="draw") as bar:
+    with progress_bar(options.progress, total=steps, unit="draw") as bar:
         sampler = Sampler(posterior, engine, options, rng, bar)
         if progress is None:
             progress = warm_up(sampler, {name: value for name, value in known.items() if name in posterior.reported})
@@ -146,5 +149,5 @@ def _checkpoint(model: JointModel, tables: Tables | None, options: FitOptions) -
 
 
 def _picked(options: FitOptions, names: tuple[str, ...]) -> dict[str, Any]:
-    given = asdict(options) | {"drop": list(options.drop)}
+    given = asdict(options) | {"drop": list(options.drop), "trust": list(options.trust)}
     return {name: given[name] for name in names}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from numbers import Real
 
+from jmstan.cohort.reading import as_names
 from jmstan.engines import ENGINES
 from jmstan.errors import InputError, check_count, check_names, listing, lists_arguments
 
@@ -36,6 +37,7 @@ class FitOptions:
     prior_only: draw from the prior.
     drop: what to leave out instead of refusing: "missing", "after_exit" or both. The fit counts it.
     check_units: refuse visit times that look to be in another unit than the follow-up.
+    trust: columns to take as they are, where a check suspects them: of a missing code, copied rows, and so on.
     checkpoint: a file to which progress is saved, and from which the same fit resumes or is extended.
     """
 
@@ -54,6 +56,7 @@ class FitOptions:
     prior_only: bool = False
     drop: str | Iterable[str] = ()
     check_units: bool = True
+    trust: str | Iterable[str] = ()
     checkpoint: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
@@ -75,7 +78,8 @@ class FitOptions:
             raise InputError(
                 f"{listing(changed)} does not apply to method={self.method!r}. Valid: {listing(valid, 20)}."
             )
-        object.__setattr__(self, "drop", (self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
+        for name in ("drop", "trust"):
+            object.__setattr__(self, name, as_names(name, getattr(self, name)))
 
     def draws_for(self, subjects: int) -> int:
         """A large cohort's draws are dear, and half as many often pass the checks. If not, mending adds more."""

@@ -23,7 +23,7 @@ def refit(earlier: Fit, visits: Visits, subjects: Source | None, options: Mappin
     inherited = {
         name: value
         for name, value in earlier.settings.items()
-        if same_method or name in ("seed", "drop", "check_units")
+        if same_method or name in ("seed", "drop", "check_units", "trust")
     }
     usable = earlier.converged and not earlier.settings["prior_only"]
     known = average_draws({name: earlier.draws.flat[name] for name in earlier.names}) if usable else None
@@ -39,5 +39,7 @@ def refit(earlier: Fit, visits: Visits, subjects: Source | None, options: Mappin
 
 
 def _layout(fit: Fit) -> list[Any]:
-    designs = [hazard.design.memory for hazard in fit.frozen.hazards]
-    return [fit.frozen.state["markers"], designs, [hazard.baseline.breaks.tolist() for hazard in fit.frozen.hazards]]
+    designs = [*fit.frozen.state["markers"].values(), *(hazard.design.memory for hazard in fit.frozen.hazards)]
+    bases = [{key: value for key, value in memory.items() if key.startswith("basis")} for memory in designs]
+    levels = [{key: value.get("levels") for key, value in memory.items()} for memory in designs]
+    return [bases, levels, [hazard.baseline.breaks.tolist() for hazard in fit.frozen.hazards]]

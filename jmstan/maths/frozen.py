@@ -8,13 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from jmstan import limits
+from jmstan.arrays import Array
+from jmstan.baselines import Cox
 from jmstan.cohort.cohort import Cohort
+from jmstan.cohort.schema import LOGICAL, Layout
+from jmstan.cohort.training import Training, VisitPattern, describe_layout, fingerprint, merge_spans, short_records
 from jmstan.errors import InputError, listing
 from jmstan.families import make_family
 from jmstan.formula.design import Design, learn_shape
 from jmstan.formula.evaluate import Memory
 from jmstan.formula.frame import name_subjects
 from jmstan.formula.syntax import Node, names_in
+from jmstan.formula.uses import is_condition
 from jmstan.maths.effects import EffectsLaw
 from jmstan.maths.hazard import Hazard
 from jmstan.maths.trajectory import LinearPart, Trajectory
@@ -65,10 +70,19 @@ class FrozenModel:
     def hazards(self) -> tuple[Hazard, ...]:
         return tuple(self._hazard(number) for number in range(len(self.model.causes)))
 
+    @cached_property
+    def training(self) -> Training:
+        return Training.from_dict(self.state["training"])
+
+    @cached_property
+    def jumps(self) -> Array:
+        """The times at which some Cox baseline jumps."""
+        times = [hazard.baseline.jumps.imag for hazard in self.hazards if isinstance(hazard.baseline, Cox)]
+        return np.unique(np.concatenate([np.empty(0), *times]))
+
     @property
-    def changing(self) -> list[str]:
-        """The marker covariates that changed within subjects."""
-        return self.state["changing"]
+    def changing(self) -> Layout:
+        return self.training.layout
 
     def _hazard(self, number: int) -> Hazard:
         cause = self.model.causes[number]
@@ -98,8 +112,14 @@ class FrozenModel:
 def freeze_designs(model: JointModel, cohort: Cohort) -> FrozenModel:
     """Learn levels and bases from the cohort's covariates and visit times."""
     changing = [name for name, track in cohort.marker_covariates.tracks.items() if track.varies.any()]
-    state: Memory = {"markers": {}, "causes": {}, "changing": changing}
+    logical = [name for name, column in cohort.columns.items() if column.kind == LOGICAL]
+    state: Memory = {"markers": {}, "causes": {}}
     everyone = np.arange(len(cohort))
+
+    def is_grouping(factor: Node) -> bool:
+        """A condition on time is a switch, and stays 0 or 1."""
+        return is_condition(factor, logical) and model.time not in names_in(factor)
+
     for marker, visits in zip(model.marker_list, cohort.markers, strict=True):
         if not len(visits.time):
             raise InputError(f"{marker.name} has no measurements.")
@@ -109,7 +129,7 @@ def freeze_designs(model: JointModel, cohort: Cohort) -> FrozenModel:
             who = name_subjects(cohort.ids[track.subject[track.varies]])
             raise InputError(f"{name} varies within {who}, but a curve's parameters are fixed for each subject.")
         for factor in marker.factors:
-            memory[f"shape {factor}"] = learn_shape(factor, visits.frame, memory)
+            memory[f"shape {factor}"] = learn_shape(factor, visits.frame, memory, is_grouping(factor))
             if "levels" in memory[f"shape {factor}"] and not {model.time, *changing} & set(names_in(factor)):
                 # Subjects without visits stay in the event model, so their levels count too.
                 frame = cohort.marker_covariates.at(everyone, np.zeros(len(cohort)), names_in(factor))
@@ -120,7 +140,7 @@ def freeze_designs(model: JointModel, cohort: Cohort) -> FrozenModel:
         frame = cohort.event_covariates.at(rows.subject, rows.start, names_in(*cause.covariates))
         time = rows.stop if np.isfinite(rows.stop).all() else np.resize(cohort.markers[0].time, len(frame))
         for factor in cause.covariates:
-            memory[f"shape {factor}"] = learn_shape(factor, frame.assign(model.time, time), memory)
+            memory[f"shape {factor}"] = learn_shape(factor, frame.assign(model.time, time), memory, is_grouping(factor))
         if np.prod([len(memory[f"shape {by}"]["levels"]) for by in cause.strata]) > MOST_STRATA:
             raise InputError(f"There are more than {MOST_STRATA} strata, which is the limit.")
         state["causes"][cause.name] = {"design": memory}
@@ -140,7 +160,35 @@ def freeze(model: JointModel, cohort: Cohort) -> FrozenModel:
         baseline = hazard.baseline.placed(outcomes)
         state = frozen.state["causes"][hazard.cause.name]
         state["baseline"] = asdict(baseline)
-    frozen.state["fingerprint"] = cohort.fingerprint
-    frozen.state["follow_up"] = float(cohort.follow_up.exit.max())
-    frozen.state["ranges"] = [np.quantile(v.measurements.response, [0, 1]).tolist() for v in cohort.markers]
-    return replace(frozen)
+    return remember(frozen, cohort)
+
+
+def remember(frozen: FrozenModel, cohort: Cohort) -> FrozenModel:
+    """With its summary of the training data."""
+    rows, model = cohort.follow_up, frozen.model
+    markers = zip(frozen.trajectories, cohort.markers, strict=True)
+    strata = [hazard.stratum(cohort, rows.subject, rows.start) for hazard in frozen.hazards]
+    training = Training(
+        describe_layout(cohort, model.uses, model.id),
+        tuple(VisitPattern.of(each, t.family.linked(each.measurements), len(cohort)) for t, each in markers),
+        tuple(
+            tuple(merge_spans(rows.start[stratum == k], rows.stop[stratum == k]) for k in range(len(hazard.strata)))
+            for hazard, stratum in zip(frozen.hazards, strata, strict=True)
+        ),
+        tuple(_levels_without_events(hazard, cohort) for hazard in frozen.hazards),
+        float(np.quantile(rows.stop[rows.cause > 0], 0.01)),
+        fingerprint(cohort),
+        short_records(cohort),
+    )
+    return FrozenModel(model, frozen.state | {"training": asdict(training)})
+
+
+def _levels_without_events(hazard: Hazard, cohort: Cohort) -> tuple[tuple[str, str], ...]:
+    rows = cohort.follow_up
+    failed = rows.cause == hazard.number
+    return tuple(
+        (str(factor), str(level))
+        for factor, values in hazard.levels(cohort, rows.subject, rows.stop, rows.start).items()
+        for level in values.categories
+        if not (values[failed] == level).any()
+    )

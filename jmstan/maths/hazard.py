@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from jmstan.arrays import Array, Parameters, combine, count_draws, rows_of, stack, sum_by
 from jmstan.baselines import Baseline
 from jmstan.baselines.base import Grid, Outcomes
 from jmstan.cohort.cohort import Cohort
 from jmstan.formula.design import Atom, Design, level_codes
-from jmstan.formula.frame import Frame
-from jmstan.formula.syntax import names_in
+from jmstan.formula.evaluate import evaluate_numbers
+from jmstan.formula.frame import Frame, categorical
+from jmstan.formula.syntax import Node, names_in
 from jmstan.maths.predictor import Predictor
 from jmstan.maths.quadrature import Intervals, Nodes, Points
 from jmstan.maths.signals import Signal
@@ -66,6 +68,16 @@ class Hazard:
             levels = self.design.memory[f"shape {by}"]["levels"]
             stratum = stratum * len(levels) + level_codes(by, frame, self.design.memory)
         return stratum
+
+    def levels(self, cohort: Cohort, subject: Array, time: Array, anchor: Array) -> dict[Node, pd.Categorical]:
+        """The level of each factor and 0/1 covariate."""
+        frame, memory, found = self.frame(cohort, subject, time, anchor), self.design.memory, {}
+        for factor in self.cause.covariates:
+            if levels := memory[f"shape {factor}"].get("levels"):
+                found[factor] = categorical(level_codes(factor, frame, memory), levels)
+            elif (values := evaluate_numbers(factor, frame, memory)).ndim == 1 and np.isin(values, (0, 1)).all():
+                found[factor] = categorical(values.astype(int), ["0", "1"])
+        return found
 
     def points(self, cohort: Cohort, subject: Array, time: Array) -> Points:
         """Covariates are read just before each time, so a change at an event cannot explain that event."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import textwrap
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jmstan.arrays import Array, first_rows, spread
-from jmstan.cohort.reading import read_cohort
+from jmstan.cohort.reading import Names, Rules, read_cohort
 from jmstan.cohort.sources import Source, Visits
 from jmstan.errors import InputError, check_names
 from jmstan.fit import Fit, Times
@@ -19,6 +22,7 @@ from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, st
 from jmstan.prediction.cases import Cases, Effort, read_cases
 from jmstan.prediction.forecast import forecast_marker
 from jmstan.prediction.risk import predict_risk
+from jmstan.prediction.support import NO_EVENT
 
 STEPS = 24
 MOST_LINES = 400
@@ -34,6 +38,8 @@ def patient(
     landmark: Times,
     horizon: float,
     id: Any = None,
+    check_units: bool = True,
+    trust: Names = (),
     axes: Any = None,
 ) -> Array:
     """One patient's history and forecast above the survival curve, with a column for each landmark.
@@ -43,9 +49,14 @@ def patient(
     """
     models = named(fits)
     first = next(iter(models.values()))
-    if not isinstance(horizon, int | float) or not 0 < horizon < np.inf:
+    if not isinstance(horizon, Real) or not 0 < horizon < np.inf:
         raise InputError("horizon must be one positive time.")
-    cases = {name: _one_subject(read_cases(fit, visits, subjects, landmark, True), id) for name, fit in models.items()}
+    cases = {
+        name: _one_subject(
+            read_cases(fit.frozen, visits, subjects, landmark, Rules.of(fit.model, (), check_units, trust)), id
+        )
+        for name, fit in models.items()
+    }
     landmarks, markers = next(iter(cases.values())).landmark, first.model.marker_list
     panels = grid(
         axes, len(markers) + 1, len(landmarks), (3.0, 2.3) if len(landmarks) > 1 else (5.2, 2.5), sharey="row"
@@ -54,7 +65,7 @@ def patient(
     for order, (name, fit) in enumerate(models.items()):
         names = [marker.name for marker in fit.model.marker_list]
         for column, time in enumerate(landmarks):
-            case = Cases(cases[name].cohort, cases[name].subject[:1], np.array([time]))
+            case = replace(cases[name], subject=cases[name].subject[:1], landmark=np.array([time]))
             for row, marker in enumerate(markers):
                 if marker.name in names:
                     _marker_panel(
@@ -89,7 +100,7 @@ def _one_subject(cases: Cases, chosen: Any) -> Cases:
         raise InputError(f"The tables hold {len(cases.cohort)} subjects. Choose one with id=.")
     check_names("id", [] if chosen is None else [chosen], cases.cohort.ids)
     own = np.ones(len(cases), bool) if chosen is None else np.asarray(cases.ids == chosen)
-    return Cases(cases.cohort, cases.subject[own], cases.landmark[own])
+    return replace(cases, subject=cases.subject[own], landmark=cases.landmark[own])
 
 
 def _marker_panel(ax: Axes, fit: Fit, case: Cases, number: int, horizon: float, shade: str, alone: bool) -> None:
@@ -113,6 +124,8 @@ def _risk_panel(ax: Axes, fit: Fit, case: Cases, horizon: float, shade: str, nam
     causes = len(fit.model.causes)
     for number, cause in enumerate(fit.model.causes):
         rows = table[number::causes]
+        # A Cox baseline's curve is flat until its first jump.
+        rows = rows.mask(rows.flag.str.contains(NO_EVENT) & rows.risk.notna().any(), rows.fillna(0), axis=0)
         curves = np.pad(rows[["risk", "lower", "upper"]].to_numpy().T, ((0, 0), (1, 0)))
         middle, lower, upper = 1 - curves if causes == 1 else curves
         label = name if causes == 1 else f"{name}: {cause.name}" if name else cause.name
@@ -128,14 +141,14 @@ def _risk_panel(ax: Axes, fit: Fit, case: Cases, horizon: float, shade: str, nam
             linestyle=_STYLES[number % 4],
         )
     if flag := table.flag.iloc[-1]:
-        ax.set_title(flag, fontsize="x-small", color=colour(1))
+        ax.set_title(textwrap.fill(flag, 55), fontsize="x-small", color=colour(1))
 
 
 @styled
 def trajectories(model: JointModel | Fit, visits: Visits, subjects: Source | None = None, *, axes: Any = None) -> Array:
     """Each marker's measurements by outcome: up to 400 subjects' lines, and the running median of all values."""
     model = model.model if isinstance(model, Fit) else model
-    cohort = read_cohort(model, visits, subjects)
+    cohort = read_cohort(model, visits, subjects, Rules(check_units=False, trust=model.columns))  # to be looked at
     outcomes = ["Censored", *(cause.name.capitalize() for cause in model.causes)]
     panels = grid(axes, len(cohort.markers), len(outcomes), (3.6, 2.9), sharey="row", sharex="row")
     for code, outcome in enumerate(outcomes):

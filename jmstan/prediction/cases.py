@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from jmstan import limits
-from jmstan.arrays import Array, sum_by
+from jmstan.arrays import Array, at_most
 from jmstan.cohort.cohort import Cohort
-from jmstan.cohort.reading import read_histories
+from jmstan.cohort.reading import Rules, read_histories, read_recorded_events
 from jmstan.cohort.sources import Source, Visits, open_tables
 from jmstan.errors import InputError, check_count, check_names
 from jmstan.formula.frame import name_subjects
 from jmstan.maths.frozen import FrozenModel
 from jmstan.parallel import Workers
+from jmstan.prediction.units import check_column_units, check_visit_times
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
@@ -34,6 +35,8 @@ class Cases:
     cohort: Cohort
     subject: Array
     landmark: Array
+    rules: Rules = field(default_factory=Rules)
+    events: Array | None = None  # by subject: the time of an event that the table records
 
     def __len__(self) -> int:
         return len(self.subject)
@@ -44,14 +47,24 @@ class Cases:
 
     @property
     def entered(self) -> Array:
-        return self.cohort.follow_up.entry[self.subject] <= self.landmark
+        return at_most(self.cohort.follow_up.entry[self.subject], self.landmark)
 
-    def batches(self) -> list[Array]:
-        """The cases at risk, a bounded number at a time."""
+    @property
+    def counts(self) -> dict[str, int]:
+        """What was passed over in reading, with the values that came after a subject's last landmark."""
+        counts, last = dict(self.cohort.counts), np.zeros(len(self.cohort))
+        np.maximum.at(last, self.subject, self.landmark)
+        for visits in (visits for visits in self.cohort.markers if not visits.before_followup):
+            unread = len(self.cohort.later.get(visits.name, ((), ()))[0])
+            later = unread + int(np.sum(~at_most(visits.time, last[visits.frame.subject])))
+            counts |= {f"{visits.name}: values after the landmark, not used": later} if later else {}
+        return counts
+
+    def batches(self, rows: Array) -> list[Array]:
+        """These cases, a bounded number at a time."""
         visits = sum(np.bincount(m.measurements.subject, minlength=len(self.cohort)) for m in self.cohort.markers)
-        at_risk = np.flatnonzero(self.entered)
-        load = np.cumsum(1 / BATCH_CASES + np.asarray(visits)[self.subject[at_risk]] / BATCH_VISITS) // 1
-        return np.split(at_risk, np.flatnonzero(np.diff(load)) + 1) if len(at_risk) else []
+        load = np.cumsum(1 / BATCH_CASES + np.asarray(visits)[self.subject[rows]] / BATCH_VISITS) // 1
+        return np.split(rows, np.flatnonzero(np.diff(load)) + 1) if len(rows) else []
 
     def histories(self, rows: Array) -> Cohort:
         """Each of these cases as a subject, with only what its landmark knows."""
@@ -74,22 +87,28 @@ class Effort:
         return cls(int(draws), int(fit.settings["seed"] if seed is None else seed), Workers(count, client))
 
 
-def read_cases(fit: Fit, visits: Visits, subjects: Source | None, landmark: Landmarks, check_units: bool) -> Cases:
-    model = fit.model
+def read_cases(
+    frozen: FrozenModel, visits: Visits, subjects: Source | None, landmark: Landmarks, rules: Rules
+) -> Cases:
+    """In the order of the subject table."""
+    model, layout = frozen.model, frozen.training.layout
     visits, subjects = open_tables(model, visits, subjects, [landmark] if isinstance(landmark, str) else [])
+    table = subjects if subjects is not None else next(iter(visits.values())) if isinstance(visits, Mapping) else visits
     if isinstance(landmark, str):
-        table = visits if subjects is None else subjects
-        check_names("landmark column", [landmark], getattr(table, "columns", ()))
-        pairs = pd.DataFrame(table)[[model.id, landmark]].dropna().drop_duplicates()
-        landmark = pairs.set_index(model.id)[landmark]
+        check_names("landmark column", [landmark], table.columns)
+        landmark = table[[model.id, landmark]].dropna().drop_duplicates().set_index(model.id)[landmark]
+    elif isinstance(landmark, pd.Series):
+        _check_indexed_by_id(landmark, table, model.id)
     by_id = pd.Series(landmark) if isinstance(landmark, Mapping | pd.Series) else None
     times = read_times("landmark", landmark if by_id is None else by_id.to_numpy(), distinct=by_id is None)
-    follow_up = fit.frozen.state["follow_up"] if check_units else np.inf
-    cohort = read_histories(model, visits, subjects, fit.frozen.changing, times.max(), follow_up)
-    everyone = np.arange(len(cohort))
+    cohort = read_histories(model, visits, subjects, layout, times.max(), rules.trust)
+    if rules.check_units:
+        check_visit_times(frozen, cohort, times.max())
+    check_column_units(frozen, cohort, rules.trust)
+    everyone, events = np.argsort(cohort.position), read_recorded_events(model, table, layout, cohort.ids)
     if by_id is None:
         check_size(len(cohort) * len(times))
-        return Cases(cohort, np.repeat(everyone, len(times)), np.tile(times, len(cohort)))
+        return Cases(cohort, np.repeat(everyone, len(times)), np.tile(times, len(cohort)), rules, events)
     if by_id.index.has_duplicates:
         raise InputError(f"There is more than one landmark for {name_subjects(by_id.index[by_id.index.duplicated()])}.")
     place = by_id.index.get_indexer(cohort.ids)
@@ -98,7 +117,22 @@ def read_cases(fit: Fit, visits: Visits, subjects: Source | None, landmark: Land
             f"There is no landmark for {name_subjects(cohort.ids[place < 0])}. A Series or dict gives one for each "
             "subject, indexed by id; a list gives the same ones for everyone."
         )
-    return Cases(cohort, everyone, times[place])
+    return Cases(cohort, everyone, times[place[everyone]], rules, events)
+
+
+def _check_indexed_by_id(landmark: pd.Series, table: pd.DataFrame, id_column: str) -> None:
+    """A table's column is indexed by row, and row numbers can pass for ids."""
+    index, ids = landmark.index, table[id_column]
+    if index.name == id_column or index.has_duplicates or not table.index.isin(index).all():
+        return
+    by_row = landmark.reindex(table.index).to_numpy()
+    is_column = landmark.name in table.columns and np.array_equal(by_row, table[landmark.name])
+    is_by_row = is_column or index.isin(table.index).all() or index.equals(pd.RangeIndex(len(index)))
+    if is_by_row and not np.array_equal(by_row, landmark.reindex(ids).to_numpy()):
+        raise InputError(
+            f"The landmarks' index could be row numbers or {id_column}s. If it is row numbers, put them in a column of "
+            f'the subject table and give its name. If it is {id_column}s, say so: landmark.rename_axis("{id_column}").'
+        )
 
 
 def read_times(name: str, given: Any, distinct: bool = True, positive: bool = False) -> Array:
@@ -122,32 +156,3 @@ def read_times(name: str, given: Any, distinct: bool = True, positive: bool = Fa
 def check_size(rows: int) -> None:
     if rows > limits.PREDICTIONS:
         raise InputError(f"That is {rows:,} predictions; the limit for one call is {limits.PREDICTIONS:,}.")
-
-
-def marker_doubts(frozen: FrozenModel, cohort: Cohort) -> Array:
-    """Two columns by subject: some marker has no value; all of some marker's lie beyond the training data's."""
-    doubts = np.zeros((len(cohort), 2), bool)
-    for visits, (low, high) in zip(cohort.markers, frozen.state["ranges"], strict=True):
-        data = visits.measurements
-        measured = np.bincount(data.subject, minlength=len(cohort)) > 0
-        inside = sum_by(data.subject, (low <= data.response) & (data.response <= high), len(cohort)) > 0
-        doubts |= np.column_stack([~measured, measured & ~inside])
-    return doubts
-
-
-def flags(fit: Fit, cases: Cases, extrapolated: Array, doubts: Array, poor: Array) -> Array:
-    """The reasons for caution that hold for each row, as one text; empty for none. Masks have a row for each case."""
-    reasons = {
-        "the landmark is before entry": ~cases.entered[:, None],
-        "past the training follow-up": extrapolated,
-        "a marker has no value yet": doubts[:, :1],
-        "marker outside the training range": doubts[:, 1:],
-        "poor resampling": poor,
-    }
-    masks = np.broadcast_arrays(*reasons.values())
-    codes = sum(mask.ravel().astype(int) << bit for bit, mask in enumerate(masks))
-    always = ["the fit did not converge"] * (not fit.converged) + ["prior only"] * fit.settings["prior_only"]
-    texts = [
-        "; ".join(always + [r for bit, r in enumerate(reasons) if code >> bit & 1]) for code in range(2 ** len(reasons))
-    ]
-    return np.array(texts, object)[codes]

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
-from jmstan.arrays import Array, Parameters, average_draws, rows_of
+from jmstan.arrays import Array, Parameters, at_most, average_draws, rows_of
 from jmstan.cohort.cohort import Cohort, Measurements
 from jmstan.maths.likelihood import Likelihood, MarkerTerm
 from jmstan.maths.signals import Signal
-from jmstan.prediction.cases import Cases, Effort, check_size, flags, marker_doubts
+from jmstan.prediction.cases import Cases, Effort, check_size
 from jmstan.prediction.resampling import Particles, Resampler
-from jmstan.prediction.risk import LEVELS, subject_stream
+from jmstan.prediction.risk import LEVELS, start_flags, subject_stream
+from jmstan.prediction.support import flag_forecast
+from jmstan.running import one_blas_thread
+from jmstan.spec.markers import Marker
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
@@ -48,15 +50,11 @@ def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, effort: E
     check_size(len(cases) * len(times))
     frozen, trajectory = fit.frozen, fit.frozen.trajectories[number]
     summaries = np.full((len(cases), len(times), len(_COLUMNS)), np.nan)
-    poor, doubts = np.zeros((len(cases), 1), bool), np.zeros((len(cases), 2), bool)
+    poor, flags = np.zeros(len(cases), bool), start_flags(fit, cases, len(times))
     resampler = Resampler.of(fit, effort.draws, effort.seed)
     guide = average_draws(resampler.parameters)
-    trials = trajectory.marker.trials if isinstance(trajectory.marker.trials, int) else 1
-    zeros = np.zeros(1, int)
-    future = Measurements(zeros, zeros, zeros + float(trials), zeros)
-
-    with threadpool_limits(1):
-        for rows in cases.batches():
+    with one_blas_thread():
+        for rows in cases.batches(flags.answered):
             cohort = cases.histories(rows)
 
             def pose(
@@ -67,29 +65,36 @@ def forecast_marker(fit: Fit, cases: Cases, number: int, times: Array, effort: E
                 history = Likelihood.of_survivors(frozen, some, cases.landmark[rows[chosen]], nodes, guide)
                 return history, Course(signal, len(some), len(times))
 
-            doubts[rows] = marker_doubts(frozen, cohort)
             past = Likelihood.of_markers(frozen, cohort).markers[number]
             for particles in resampler.run(len(rows), pose):
                 streams = [subject_stream(effort.seed, name) for name in cohort.ids[particles.subjects]]
-                bands = particles.quantiles(LEVELS[1:], _measurements(past, future, particles, streams))
+                bands = particles.quantiles(LEVELS[1:], _measurements(past, trajectory.marker, particles, streams))
                 summaries[rows[particles.subjects]] = np.dstack(
                     [particles.mean, particles.quantiles(LEVELS), bands, particles.mcse]
                 )
-                poor[rows[particles.subjects], 0] = particles.poor
+                poor[rows[particles.subjects]] = particles.poor
 
     table = pd.DataFrame({"id": cases.ids.repeat(len(times)), "landmark": cases.landmark.repeat(len(times))})
     table["marker"], table["time"] = trajectory.marker.name, np.tile(times, len(cases))
     table[_COLUMNS] = summaries.reshape(-1, len(_COLUMNS))
-    extrapolated = (times > frozen.state["follow_up"]) & (not trajectory.marker.before_followup)
-    return table.assign(flag=flags(fit, cases, extrapolated, doubts, poor))
+    extrapolated = ~at_most(times, frozen.training.follow_up) & (not trajectory.marker.before_followup)
+    flags.caution("past the training follow-up", extrapolated[None])
+    flag_forecast(flags, frozen, number, summaries[:, :, _COLUMNS.index("median")])
+    flags.caution("poor resampling", poor)
+    table["flag"], table.attrs["counts"] = flags.texts(), cases.counts
+    return table
 
 
-def _measurements(
-    past: MarkerTerm, future: Measurements, particles: Particles, streams: list[np.random.Generator]
-) -> Array:
-    drawn = []
+def _measurements(past: MarkerTerm, marker: Marker, particles: Particles, streams: list[np.random.Generator]) -> Array:
+    """New measurements, out of as many trials as the subject's last; none if there is no such number."""
+    drawn: list[Any] = []
     for place, stream in enumerate(streams):
         own = past.of(particles.subjects[place : place + 1])
+        trials = own.data.trials[-1:] if isinstance(marker.trials, str) else np.array([marker.trials or 1.0])
+        if not len(trials):
+            drawn.append(np.full(particles.values[place].shape, np.nan))
+            continue
+        future = Measurements(np.zeros(1, int), np.zeros(1), trials, np.zeros(1, int))
         with np.errstate(all="ignore"):
             errors = own.data.response[:, None, None] - own.signal.evaluate(
                 particles.parameters, particles.effects[place, None]

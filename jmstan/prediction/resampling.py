@@ -54,9 +54,10 @@ class Particles:
     mean: Array
     mcse: Array
     poor: Array
+    modes: Array  # (subjects, effects): the most probable, at the posterior mean
 
     def take(self, mask: Array) -> Particles:
-        arrays = (self.effects, self.weights, self.values, self.mean, self.mcse, self.poor)
+        arrays = (self.effects, self.weights, self.values, self.mean, self.mcse, self.poor, self.modes)
         return self if mask.all() else Particles(self.subjects[mask], self.parameters, *(x[mask] for x in arrays))
 
     def quantiles(self, levels: tuple[float, ...], values: Array | None = None) -> Array:
@@ -173,7 +174,15 @@ class Resampler:
         poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + slack).any(axis=1)
         poor |= ~np.isfinite(log_weights.max(axis=1)).all(axis=1)
         return Particles(
-            subjects, parameters, effects, weights, values, balance.mean(by_draw), np.hypot(noise, bias), poor
+            subjects,
+            parameters,
+            effects,
+            weights,
+            values,
+            balance.mean(by_draw),
+            np.hypot(noise, bias),
+            poor,
+            proposal.means[:, 0],
         )
 
 

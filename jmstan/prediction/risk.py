@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
-from jmstan.arrays import Array, Parameters, average_draws
+from jmstan.arrays import Array, Parameters, at_most, average_draws, snapped
 from jmstan.cohort.cohort import Cohort
 from jmstan.errors import InputError
 from jmstan.formula.frame import label
@@ -18,8 +17,12 @@ from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.hazard import HazardAt
 from jmstan.maths.likelihood import Likelihood
 from jmstan.maths.quadrature import Intervals
-from jmstan.prediction.cases import Cases, Effort, check_size, flags, marker_doubts
+from jmstan.prediction.cases import Cases, Effort, check_size
+from jmstan.prediction.flags import Flags
 from jmstan.prediction.resampling import Resampler
+from jmstan.prediction.support import flag_forecast, flag_histories, flag_windows
+from jmstan.prediction.units import check_question_times
+from jmstan.running import one_blas_thread
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
@@ -46,7 +49,7 @@ class Windows:
         edges = np.interp(
             np.arange(len(horizons) * steps + 1) / steps, np.arange(len(horizons) + 1), np.r_[0, horizons]
         )
-        intervals = Intervals.between(landmark[:, None] + edges)
+        intervals = Intervals.between(snapped(landmark[:, None] + edges, frozen.jumps))
         inner = nodes if steps == 1 else min(nodes // 3 + 1, 5)
         exposures = tuple(hazard.over(cohort, intervals, inner, guide) for hazard in frozen.hazards)
         return cls(len(cohort), exposures, len(edges) - 1, steps)
@@ -94,27 +97,44 @@ def predict_risk(
         raise InputError("A binary outcome has no time. Its probability is the risk at landmark=0, horizon=1.")
     shape = (len(cases), len(horizons) * len(causes))
     check_size(shape[0] * shape[1] * (draws // 10 if keep_draws else 1))
+    if cases.rules.check_units and len(cases) and not fit.model.is_binary:
+        check_question_times(frozen, cases.landmark, horizons)
     summaries, kept = np.full((*shape, 5), np.nan), np.full((*shape, draws if keep_draws else 0), np.nan)
-    poor, doubts = np.zeros((len(cases), 1), bool), np.zeros((len(cases), 2), bool)
-    resampler, batches = Resampler.of(fit, draws, effort.seed, LARGEST_ERROR), cases.batches()
+    poor, ends = np.zeros(len(cases), bool), np.full((len(frozen.trajectories), len(cases), len(horizons)), np.nan)
+    resampler, flags = Resampler.of(fit, draws, effort.seed, LARGEST_ERROR), start_flags(fit, cases, shape[1])
+    flag_windows(flags, frozen, cases, horizons)
+    batches = cases.batches(flags.answered)
     tasks = (
         (rows, (frozen, resampler, cases.histories(rows), cases.landmark[rows], horizons, keep_draws))
         for rows in batches
     )
-    with threadpool_limits(1):
+    with one_blas_thread():
         for rows, result in effort.workers.run(_batch, tasks, len(batches)):
             if isinstance(result, Exception):
                 raise result
-            summaries[rows], kept[rows], poor[rows, 0], doubts[rows] = result
-
+            summaries[rows], kept[rows], poor[rows], ends[:, rows] = result
+    # Past follow-up everything is extrapolated, which has a flag of its own.
+    ends[:, ~at_most(cases.landmark[:, None] + horizons, frozen.training.follow_up)] = np.nan
+    for marker, values in enumerate(ends):
+        flag_forecast(flags, frozen, marker, values.repeat(len(causes), axis=1))
+    flags.caution("poor resampling", poor)
+    summaries[flags.withheld], kept[flags.withheld] = np.nan, np.nan
     horizon = np.repeat(horizons, len(causes))
     table = pd.DataFrame({"id": cases.ids.repeat(shape[1]), "landmark": cases.landmark.repeat(shape[1])})
     table["horizon"] = np.tile(horizon, len(cases))
     if fit.model.names_causes:
         table["cause"] = np.tile(causes, len(cases) * len(horizons))
     table[["risk", "median", "lower", "upper", "mcse"]] = summaries.reshape(-1, 5)
-    table["flag"] = flags(fit, cases, cases.landmark[:, None] + horizon > frozen.state["follow_up"], doubts, poor)
+    table["flag"], table.attrs["counts"] = flags.texts(), cases.counts
     return table, kept.reshape(-1, draws) if keep_draws else None
+
+
+def start_flags(fit: Fit, cases: Cases, columns: int) -> Flags:
+    flags = Flags((len(cases), columns))
+    flags.caution("the fit did not converge", not fit.converged)
+    flags.caution("prior only", fit.settings["prior_only"])
+    flag_histories(flags, fit.frozen, cases, average_draws(fit.draws.flat))
+    return flags
 
 
 def _batch(
@@ -127,6 +147,8 @@ def _batch(
         np.empty(len(cohort), bool),
     )
 
+    modes, landmark = np.empty((len(cohort), len(frozen.effects))), snapped(landmark, frozen.jumps)
+
     def pose(chosen: Array, nodes: int) -> tuple[Likelihood, Windows]:
         some = cohort.take(chosen)
         history = Likelihood.of_survivors(frozen, some, landmark[chosen], nodes, guide)
@@ -134,6 +156,7 @@ def _batch(
 
     for particles in resampler.run(len(cohort), pose):
         done = particles.subjects
+        modes[done] = particles.modes
         summaries[done], poor[done] = (
             np.dstack([particles.mean, particles.quantiles(LEVELS), particles.mcse]),
             particles.poor,
@@ -141,7 +164,18 @@ def _batch(
         if keep_draws:
             streams = (subject_stream(resampler.seed, name) for name in cohort.ids[done])
             kept[done] = particles.resampled(np.array([stream.random(resampler.draws) for stream in streams]))
-    return summaries, kept, poor, marker_doubts(frozen, cohort)
+    return summaries, kept, poor, _courses(frozen, cohort, landmark[:, None] + horizons, guide, modes)
+
+
+def _courses(frozen: FrozenModel, cohort: Cohort, times: Array, guide: Parameters, effects: Array) -> Array:
+    """(markers, subjects, times): the most probable value of each marker whose course a hazard follows."""
+    values = np.full((len(frozen.trajectories), *times.shape), np.nan)
+    subject = np.arange(len(cohort)).repeat(times.shape[1])
+    for marker in {link.marker for hazard in frozen.hazards for link in hazard.timed}:
+        signal = frozen.trajectories[marker].value(cohort.marker_covariates, subject, times.ravel(), times.ravel())
+        with np.errstate(all="ignore"):
+            values[marker] = signal.evaluate(guide, effects[..., None, None]).reshape(times.shape)
+    return values
 
 
 def subject_stream(seed: int, name: object) -> np.random.Generator:

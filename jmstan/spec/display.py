@@ -22,7 +22,7 @@ _MEANINGS = {
 }
 
 
-def describe_model(model: JointModel) -> str:
+def describe_model(model: JointModel, with_priors: bool = True) -> str:
     lines = ["Joint model"]
     for marker, law in zip(model.marker_list, model.families, strict=True):
         notes = [_law(law), *["censored"] * marker.censored, *["before follow-up"] * marker.before_followup]
@@ -42,7 +42,7 @@ def describe_model(model: JointModel) -> str:
         ]
     preset, overrides = parse_priors(model.priors)
     lines.append(f"  priors   {'; '.join([preset, *(f'{name}: {prior}' for name, prior in overrides.items())])}")
-    return "\n".join(lines)
+    return "\n".join(lines if with_priors else lines[:-1])
 
 
 def _law(law: Law) -> str:

@@ -75,8 +75,6 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
                 f"{column} belongs to a marker, so {factor} is no covariate. Write {reserved[column]}, or give "
                 "a baseline measurement a column of its own."
             )
-        for column in set(names_in(factor)) & set(names_in(cause.status)):
-            raise InputError(f"{column} is the outcome, so it cannot also be a covariate.")
     return cause
 
 
@@ -92,8 +90,11 @@ def _outcome(left: Node) -> tuple[Node | None, Node, Node]:
     if isinstance(left, Call) and left.function == "Surv":
         order = ("time", "time2", "event")
         check_names("argument of Surv", dict(left.keywords), order)
-        parts = [*left.arguments, *(dict(left.keywords)[key] for key in order if key in dict(left.keywords))]
-        if len(parts) in (2, 3):
+        # As in R, named arguments take their places first.
+        given = dict(left.keywords)
+        given |= dict(zip((key for key in order if key not in dict(left.keywords)), left.arguments, strict=False))
+        parts = [given[key] for key in order if key in given]
+        if len(parts) == len(left.children) and len(parts) in (2, 3):
             for part in parts:
                 check(part)
             return parts[0] if len(parts) == 3 else None, parts[-2], parts[-1]

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from jmstan.cohort.reading import read_cohort
 from jmstan.engines import make_engine
 from jmstan.engines.base import as_json
 from jmstan.errors import InputError, check_names
-from jmstan.inference.fitting import prepare
+from jmstan.inference.fitting import prepare, read_training
 from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
 from jmstan.inference.program import stan_source
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from jmstan.cohort.sources import Source, Visits
     from jmstan.model import JointModel
 
-_OPTIONS = ("drop", "check_units", "seed", "nodes", "cores", "progress")
+_OPTIONS = ("drop", "check_units", "trust", "seed", "nodes", "cores", "progress")
 _PRIVACY = "data.json and inits.json hold patient data: keep them as you keep the tables."
 
 
@@ -80,7 +79,7 @@ def to_stan(
     options.setdefault("seed", 1)
     folder, settings = Path(folder).expanduser(), FitOptions(**options)
     _check_folder(folder, overwrite)
-    cohort, lacking = read_cohort(model, visits, subjects, settings.drop, settings.check_units), None
+    cohort, lacking = read_training(model, visits, subjects, settings), None
     with threadpool_limits(1):
         posterior = prepare(model, cohort, settings)[0]
         try:

@@ -16,6 +16,7 @@ from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
 from jmstan.inference.posterior import Posterior
 from jmstan.model import JointModel
+from jmstan.spec.priors import parse_priors
 from jmstan.two_stage.conditioned import condition
 from jmstan.two_stage.mixed_model import MixedFit, fit_mixed_model
 from jmstan.two_stage.published import Chains
@@ -36,6 +37,12 @@ def for_two_stages(model: JointModel) -> tuple[JointModel, list[str]]:
         )
     if model.time in names_in(*model.event_covariates):
         raise InputError('The two-stage methods take no effects that change with time. Use method="nuts".')
+    if parse_priors(model.priors) != parse_priors("default"):
+        raise InputError(
+            'The two-stage methods maximise likelihoods and take no priors. Remove priors=, or use method="nuts".'
+        )
+    if model.baseline != "weibull" and not all(isinstance(baseline, Cox) for baseline in model.baselines):
+        raise InputError('Stage II is a Cox model and takes no other baseline. Use baseline="cox", or method="nuts".')
     if model.is_binary or all(isinstance(baseline, Cox) for baseline in model.baselines):
         return model, []
     return replace(model, baseline="cox"), ["stage II is a Cox model, in place of the model's baseline"]

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array
+from jmstan.arrays import Array, first_rows
 from jmstan.cohort.cohort import Cohort
-from jmstan.cohort.reading import read_cohort
+from jmstan.cohort.reading import Rules, read_cohort
 from jmstan.cohort.sources import Source, Visits
 from jmstan.errors import InputError
-from jmstan.formula.frame import sort_ids
+from jmstan.formula.frame import label
 from jmstan.model import JointModel
 from jmstan.prediction.cases import Cases, Effort, read_times
 from jmstan.prediction.risk import predict_risk
+from jmstan.prediction.units import check_column_units, check_visit_times
 from jmstan.validation.evaluation import COMPARATOR, JOINT, KEYS, Evaluation, score_draws
-from jmstan.validation.landmark_cox import at_risk, landmark_risks
+from jmstan.validation.landmark_cox import at_risk, landmark_predictions
 
 if TYPE_CHECKING:
     from jmstan.fit import Fit
@@ -27,62 +28,80 @@ if TYPE_CHECKING:
 Sources = tuple[Visits, Source | None]
 # The joint model's rows, their risks by draw, and the comparator's rows.
 Predicted = tuple[pd.DataFrame, Array, list[pd.DataFrame]]
+COMPARATOR_TAKES = (
+    "The comparator has the event formula's covariates and each marker's last value. comparator= takes True or False"
+)
 _COLUMNS = ["model", "id", *KEYS, "risk", "flag"]
 
 
 def evaluate_tables(
-    fit: Fit,
-    tables: Sources,
-    times: tuple[Any, Any],
-    comparator: bool | Sources,
-    effort: Effort,
-    drop: str | Iterable[str],
-    check_units: bool,
+    fit: Fit, tables: Sources, times: tuple[Any, Any], comparator: bool | Sources, effort: Effort, rules: Rules
 ) -> Evaluation:
     landmarks, horizons = read_times("landmark", times[0]), read_times("horizon", times[1], positive=True)
-    cohort = read_cohort(fit.model, *tables, drop, check_units, fit.frozen.changing)
-    if check_units and not 0.1 < cohort.follow_up.exit.max() / fit.frozen.state["follow_up"] < 10:
+    is_pair = isinstance(comparator, tuple) and len(comparator) == 2
+    if not is_pair and not isinstance(comparator, bool):
+        raise InputError(f"{COMPARATOR_TAKES}, or its training tables as (visits, subjects).")
+    known = fit.frozen.training
+    cohort = read_cohort(fit.model, *tables, rules, known.layout)
+    if rules.check_units and not 0.1 < cohort.follow_up.exit.max() / known.follow_up < 10:
         raise InputError(
-            f"Follow-up runs to {cohort.follow_up.exit.max():.4g} here but to {fit.frozen.state['follow_up']:.4g} in "
+            f"Follow-up runs to {cohort.follow_up.exit.max():.4g} here but to {known.follow_up:.4g} in "
             "the training data, so the units probably differ. Convert the times, or pass check_units=False."
         )
+    if rules.check_units:
+        check_visit_times(fit.frozen, cohort, landmarks.max())
+    check_column_units(fit.frozen, cohort, rules.trust)
     training, notes = fit.cohort if comparator else None, []
-    if cohort.fingerprint == fit.frozen.state["fingerprint"]:
+    remedy = "so the scores are optimistic. Cross-validate, or use another cohort."
+    if known.is_of(cohort):
         training = cohort if comparator else None
-        notes.append(
-            "This is the training cohort, so the scores are optimistic. Cross-validate, or use another cohort."
-        )
+        notes.append(f"This is the training cohort, {remedy}")
+    elif shared := max(known.overlap(cohort), _same_subjects(fit.cohort, cohort)):
+        notes.append(f"{shared:,} of these {len(cohort):,} subjects were in the training cohort, {remedy}")
     if isinstance(comparator, tuple):
-        training = read_cohort(fit.model, *comparator, drop, check_units, fit.frozen.changing)
+        training = read_cohort(fit.model, *comparator, rules)
     elif comparator and training is None:
         notes.append("There is no comparator, as the saved fit holds no training data.")
     return assemble(
         fit.model,
         cohort,
-        [predict_cohort(fit, cohort, training, landmarks, horizons, effort)],
+        [predict_cohort(fit, cohort, training, landmarks, horizons, effort, rules)],
         landmarks,
         horizons,
         notes,
     )
 
 
+def _same_subjects(training: Cohort | None, cohort: Cohort) -> int:
+    """How many have a training subject's id and first measurement, as in a later export of one registry."""
+
+    def firsts(each: Cohort) -> pd.MultiIndex:
+        data = each.markers[0].measurements
+        first = first_rows(data.subject)
+        return pd.MultiIndex.from_arrays(
+            [each.ids[data.subject[first]].map(label), data.response[first].astype(np.float32)]
+        )
+
+    if training is None:
+        return 0
+    ours, theirs = firsts(cohort), firsts(training)
+    same = int(ours.isin(theirs).sum())
+    # Centres that each count from 1 share ids, and by chance some values too.
+    return same if same > 0.9 * ours.get_level_values(0).isin(theirs.get_level_values(0)).sum() else 0
+
+
 def predict_cohort(
-    fit: Fit, cohort: Cohort, training: Cohort | None, landmarks: Array, horizons: Array, effort: Effort
+    fit: Fit, cohort: Cohort, training: Cohort | None, landmarks: Array, horizons: Array, effort: Effort, rules: Rules
 ) -> Predicted:
     chosen = [at_risk(cohort, landmark) for landmark in landmarks]
-    cases = Cases(cohort, np.concatenate(chosen), np.repeat(landmarks, list(map(len, chosen))))
+    cases = Cases(cohort, np.concatenate(chosen), np.repeat(landmarks, list(map(len, chosen))), rules)
     joint, risks = predict_risk(fit, cases, horizons, effort, keep_draws=True)
     assert risks is not None
-    others = []
-    for (landmark, rows), horizon in (
-        itertools.product(zip(landmarks, chosen, strict=True), horizons) if training else ()
-    ):
-        assert training is not None
-        for cause, risk in zip(
-            fit.model.causes, landmark_risks(fit.frozen, training, cohort, landmark, horizon), strict=True
-        ):
-            values = (COMPARATOR, cohort.ids[rows], landmark, horizon, cause.name, risk, "")
-            others.append(pd.DataFrame(dict(zip(_COLUMNS, values, strict=True))))
+    others = [
+        landmark_predictions(fit.frozen, training, cohort, *window).assign(model=COMPARATOR)[_COLUMNS]
+        for window in itertools.product(landmarks, horizons)
+        if training is not None
+    ]
     return joint.assign(model=JOINT, cause=joint.get("cause", "event"))[_COLUMNS], risks, others
 
 
@@ -93,7 +112,7 @@ def assemble(
     outcomes = pd.DataFrame(
         {"time": cohort.follow_up.exit, "cause": np.array(["", *causes])[cohort.follow_up.status]}, cohort.ids
     )
-    outcomes = outcomes.loc[sort_ids(cohort.ids)]
+    outcomes = outcomes.iloc[np.argsort(cohort.position)]
     joint = pd.concat([part[0] for part in parts], ignore_index=True)
     by_draw = score_draws(joint, np.concatenate([part[1] for part in parts]), outcomes)
     table = pd.concat([joint, *(other for part in parts for other in part[2] if len(other))])

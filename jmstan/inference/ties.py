@@ -1,0 +1,38 @@
+"""Breslow's likelihood shrinks the coefficients when event times are rounded coarsely."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from jmstan.arrays import pairs
+from jmstan.baselines import Cox
+from jmstan.cohort.cohort import Cohort
+from jmstan.errors import InputError
+from jmstan.formula.syntax import names_in
+from jmstan.maths.frozen import FrozenModel
+
+# Of those at risk at an event, the share that has it at the same time. The bias is a few times that share.
+LARGEST_SHARE = 0.01
+# That share times the root of the number of events, which makes the bias comparable with a posterior SD.
+LARGEST_SHIFT = 0.2
+
+
+def check_ties(frozen: FrozenModel, cohort: Cohort, trust: Iterable[str]) -> None:
+    rows = cohort.follow_up
+    for hazard in frozen.hazards:
+        columns = names_in(hazard.cause.exit)
+        if not isinstance(hazard.baseline, Cox) or set(columns) & set(trust):
+            continue
+        stratum = hazard.stratum(cohort, rows.subject, rows.start)
+        starts, stops = (pairs(stratum, time.astype(np.float32)) for time in (rows.start, rows.stop))
+        times, tied = np.unique(stops[rows.cause == hazard.number], return_counts=True)
+        at_risk = np.searchsorted(np.sort(starts), times) - np.searchsorted(np.sort(stops), times)
+        share = np.average((tied - 1) / np.maximum(at_risk, tied), weights=tied)
+        if share > LARGEST_SHARE and share * np.sqrt(tied.sum()) > LARGEST_SHIFT:
+            raise InputError(
+                f"The {tied.sum():,} events of {hazard.cause.name} are tied at {len(times):,} values of "
+                f"{hazard.cause.exit}, and such heavy ties pull a Cox baseline's coefficients towards zero. Give exact "
+                f'times, or use baseline="piecewise" with method="nuts". To accept that, pass trust="{columns[-1]}".'
+            )
