@@ -40,7 +40,7 @@ def parameter_data(table: ParameterTable) -> Data:
         "has_upper": [int(isfinite(row.upper)) for row in free],
         "bounds": np.nan_to_num([[row.lower, row.upper] for row in free], posinf=0, neginf=0),
         "prior_family": [option_number("prior", f"{prior.family}_prior") for prior in priors],
-        "prior_on": [option_number("on", f"prior_on_{prior.on}") for prior in priors],
+        "prior_on": [option_number("on", f"on_{prior.on}") for prior in priors],
         "prior_is_centred": [int(row.prior_is_centred) for row in free],
         **schema_of(FAST).padded({"prior_arguments": [prior.arguments for prior in priors]}, {}),
         "shrunk_by": [table.position(row.shrunk_by) if row.shrunk_by else ABSENT for row in free],
@@ -91,7 +91,8 @@ def marker_data(
         "uses_sums": [not len(marker.data.subject) for marker in sent],
         "n_visits": [len(marker.data.subject) for marker in markers],
         "N": [len(marker.data.subject) for marker in sent],
-        "censoring_ends": [[(m.data.censoring == 0).sum(), (m.data.censoring <= 0).sum()] for m in sent],
+        "n_censored": [np.count_nonzero(marker.data.censoring) for marker in sent],
+        "side": [-marker.data.censoring[marker.data.censoring != 0] for marker in sent],
         "visit_subject": [marker.data.subject + 1 for marker in sent],
         "y": [marker.data.response for marker in sent],
         "X": [m.signal.times if isinstance(m.signal, CurveSignal) else m.signal.fixed for m in sent],
@@ -116,8 +117,7 @@ def _visits_for_stan(marker: MarkerTerm) -> MarkerTerm:
     censoring = marker.data.censoring
     if type(marker.family) is Normal and isinstance(marker.signal, LinearSignal) and not censoring.any():
         return marker.of(np.empty(0, int))
-    order = np.argsort(censoring == 1, kind="stable")
-    order = order[np.argsort(censoring[order] != 0, kind="stable")]
+    order = np.argsort(censoring != 0, kind="stable")
     subject = marker.data.subject[order]
     return MarkerTerm(marker.family, marker.data.take(order, subject), marker.signal.take(order, subject))
 

@@ -67,6 +67,8 @@ class Schema:
         result: Data = {}
         for name, field in self.fields.items():
             values, shape = self._typed(name, np.asarray(data[name])), field.shape(result)
+            if not values.size and not prod(shape):
+                values = values.reshape(shape)  # a nested list loses the axes after an empty one
             if values.shape != shape:
                 raise ValueError(f"Stan declares {name} with the shape {shape}, not {values.shape}.")
             result[name] = values if shape else values.item()

@@ -128,7 +128,7 @@ model {
       }
       vector[n_family_parameters[k]] own = theta[family_at[k, 1 : n_family_parameters[k]]];
       target += marker_log_likelihood(family[k], m, own, y[k, 1 : N[k]], counts[k, 1 : n_counts[k]],
-                                      trials[k, 1 : n_counts[k]], censoring_ends[k], visit_edges[k]);
+                                      trials[k, 1 : n_counts[k]], side[k, 1 : n_censored[k]], visit_edges[k]);
     }
   }
 

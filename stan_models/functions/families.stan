@@ -2,31 +2,26 @@
 // scale. A new family adds one function here, and a line in the last.
 
 /**
- * Gaussian errors. Values up to ends[1] are observed, those up to ends[2] lie below the detection limit y,
- * and the rest above it.
+ * Gaussian errors. The last values may be detection limits: `side` has a 1 for each that the truth lies below,
+ * and a -1 for each that it lies above.
  */
-real normal_marker(data vector y, vector m, real sigma, array[] int ends) {
-  int N = rows(y);
-  real total = ends[1] == N ? normal_lpdf(y | m, sigma) : normal_lpdf(y[1 : ends[1]] | m[1 : ends[1]], sigma);
-  if (ends[2] > ends[1]) {
-    total += normal_lcdf(y[(ends[1] + 1) : ends[2]] - m[(ends[1] + 1) : ends[2]] | 0, sigma);
-  }
-  if (N > ends[2]) {
-    total += normal_lcdf(m[(ends[2] + 1) : N] - y[(ends[2] + 1) : N] | 0, sigma);
+real normal_marker(data vector y, vector m, real sigma, data vector side) {
+  int n_censored = rows(side);
+  int n_observed = rows(y) - n_censored;
+  real total = normal_lpdf(head(y, n_observed) | head(m, n_observed), sigma);
+  if (n_censored) {
+    total += normal_lcdf(side .* (tail(y, n_censored) - tail(m, n_censored)) | 0, sigma);
   }
   return total;
 }
 
-/** Student t errors: Gaussians whose mixing weights, one for each visit, are integrated out. `ends` is as above. */
-real student_t_marker(data vector y, vector m, real sigma, real df, array[] int ends) {
-  int N = rows(y);
-  real total = ends[1] == N ? student_t_lpdf(y | df, m, sigma)
-                            : student_t_lpdf(y[1 : ends[1]] | df, m[1 : ends[1]], sigma);
-  if (ends[2] > ends[1]) {
-    total += student_t_lcdf(y[(ends[1] + 1) : ends[2]] - m[(ends[1] + 1) : ends[2]] | df, 0, sigma);
-  }
-  if (N > ends[2]) {
-    total += student_t_lcdf(m[(ends[2] + 1) : N] - y[(ends[2] + 1) : N] | df, 0, sigma);
+/** Student t errors: Gaussians whose mixing weights, one for each visit, are integrated out. `side` is as above. */
+real student_t_marker(data vector y, vector m, real sigma, real df, data vector side) {
+  int n_censored = rows(side);
+  int n_observed = rows(y) - n_censored;
+  real total = student_t_lpdf(head(y, n_observed) | df, head(m, n_observed), sigma);
+  if (n_censored) {
+    total += student_t_lcdf(side .* (tail(y, n_censored) - tail(m, n_censored)) | df, 0, sigma);
   }
   return total;
 }
@@ -63,9 +58,9 @@ real negative_binomial_marker(array[] int counts, vector m, real dispersion) {
  * @param counts y as integers; like `trials` it is empty unless the family is discrete
  */
 real marker_log_likelihood(int family, vector m, vector own, data vector y, array[] int counts,
-                           data vector trials, array[] int ends, array[] int edges) {
-  if (family == 1) return normal_marker(y, m, own[1], ends);
-  else if (family == 2) return student_t_marker(y, m, own[1], own[2], ends);
+                           data vector trials, data vector side, array[] int edges) {
+  if (family == 1) return normal_marker(y, m, own[1], side);
+  else if (family == 2) return student_t_marker(y, m, own[1], own[2], side);
   else if (family == 3) return subject_t_marker(y, m, own[1], own[2], edges);
   else if (family == 4) return binomial_marker(y, trials, m);
   else if (family == 5) return poisson_marker(y, m);

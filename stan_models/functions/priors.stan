@@ -30,8 +30,33 @@ real uniform_prior(real x, array[] real a) {
   return 0;
 }
 
-/** jmstan reads each prior's number from these lines, by the name of its function. */
-real prior_on_value(real x, int prior, array[] real a) {
+// A prior may describe a function of the parameter. Each of these gives that function, and its log derivative.
+array[] real on_value(real x) {
+  return {x, 0};
+}
+
+array[] real on_log(real x) {
+  return {log(x), -log(x)};
+}
+
+array[] real on_square(real x) {
+  return {square(x), log(x)};
+}
+
+array[] real on_exp(real x) {
+  return {exp(x), x};
+}
+
+/** Here and in the next, jmstan reads each option's number from these lines, by the name of its function. */
+array[] real on_scale(real x, int on) {
+  if (on == 1) return on_value(x);
+  else if (on == 2) return on_log(x);
+  else if (on == 3) return on_square(x);
+  else if (on == 4) return on_exp(x);
+  else fatal_error("Unknown scale of a prior ", on);
+}
+
+real log_kernel(real x, int prior, array[] real a) {
   if (prior == 1) return normal_prior(x, a);
   else if (prior == 2) return student_t_prior(x, a);
   else if (prior == 3) return gamma_prior(x, a);
@@ -41,24 +66,7 @@ real prior_on_value(real x, int prior, array[] real a) {
   else fatal_error("Unknown prior ", prior);
 }
 
-// A prior may describe a function of the parameter, which adds a Jacobian.
-real prior_on_log(real x, int prior, array[] real a) {
-  return prior_on_value(log(x), prior, a) - log(x);
-}
-
-real prior_on_square(real x, int prior, array[] real a) {
-  return prior_on_value(square(x), prior, a) + log(x);
-}
-
-real prior_on_exp(real x, int prior, array[] real a) {
-  return prior_on_value(exp(x), prior, a) + x;
-}
-
-/** The numbers of the scales are read likewise. */
 real log_prior(real x, int prior, int on, array[] real a) {
-  if (on == 1) return prior_on_value(x, prior, a);
-  else if (on == 2) return prior_on_log(x, prior, a);
-  else if (on == 3) return prior_on_square(x, prior, a);
-  else if (on == 4) return prior_on_exp(x, prior, a);
-  else fatal_error("Unknown scale of a prior ", on);
+  array[2] real described = on_scale(x, on);
+  return log_kernel(described[1], prior, a) + described[2];
 }

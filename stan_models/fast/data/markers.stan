@@ -11,18 +11,20 @@ array[q] int marker_of;
 int<lower=1> max_p; // fixed coefficients
 array[n_markers, max_p] int<lower=1> alpha_at;
 
-// Visits: observed values first, then those censored from below, then from above.
+// Visits: observed values first, then those censored at a detection limit.
 // A Gaussian linear marker sends none, as its sums in whitening.stan are sufficient.
 array[n_markers] int<lower=0, upper=1> uses_sums;
 array[n_markers] int<lower=0> n_visits;
 array[n_markers] int<lower=0> N; // those sent
-array[n_markers, 2] int<lower=0> censoring_ends; // where the first two kinds end
 int<lower=1> max_N;
 array[n_markers, max_N] int visit_subject;
 array[n_markers] vector[max_N] y;
 array[n_markers] matrix[max_N, max_p] X;
 array[q] vector[max_N] Z;
 array[n_markers, n + 1] int visit_edges;
+array[n_markers] int<lower=0> n_censored;
+int<lower=1> max_censored;
+array[n_markers] vector[max_censored] side; // 1 if the truth lies below the limit, -1 if above
 array[n_markers] int<lower=0> n_counts; // N for a discrete family, else 0
 int<lower=1> max_counts;
 array[n_markers, max_counts] int counts;
