@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
-.PHONY: demo test lint bench bench-all notebooks study calibration delayed-entry
+.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -23,6 +23,10 @@ bench: $(READY_DEV)
 
 bench-all: $(READY_DEV)
 	$(BIN)/python -m benchmarks
+
+# The plain Stan programs beside the fast one, on both engines. PROGRAMS names some, such as "cox robust".
+collection: $(READY_DEV)
+	$(BIN)/python -m benchmarks.collection $(PROGRAMS)
 
 notebooks: $(READY_DEV)
 	$(BIN)/python notebooks/run.py

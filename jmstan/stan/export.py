@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from jmstan.engines import make_engine
 from jmstan.engines.base import as_json
 from jmstan.errors import InputError, check_names
+from jmstan.formula.frame import sort_ids
 from jmstan.inference.fitting import prepare, read_training
 from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
@@ -81,7 +82,7 @@ def to_stan(
     _check_folder(folder, overwrite)
     cohort, lacking = read_training(model, visits, subjects, settings), None
     with threadpool_limits(1):
-        posterior = prepare(model, cohort, settings)[0]
+        posterior = _in_order_of_id(prepare(model, cohort, settings)[0])
         try:
             contents = _fast(posterior, settings) if fast else _plain(posterior)
         except NotCovered as reason:
@@ -95,6 +96,13 @@ def to_stan(
         for name, content in files.items():
             stack.enter_context(replacing(folder / name)).write_bytes(content)
     return StanFiles(folder, contents.program, contents.names, lacking)
+
+
+def _in_order_of_id(posterior: Posterior) -> Posterior:
+    """A fit orders subjects by their data, which no user could match to the output. The priors stay the fit's."""
+    ids = posterior.cohort.ids
+    cohort = posterior.cohort.take(ids.get_indexer(sort_ids(ids)))
+    return replace(Posterior.of(posterior.frozen, cohort), table=posterior.table)
 
 
 def _check_folder(folder: Path, overwrite: bool) -> None:

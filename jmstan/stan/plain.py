@@ -138,10 +138,7 @@ class _Draft:
         require(not hazard.cause.strata, "strata")
         changes = len(self.cohort.event_covariates.changes(hazard.columns)[0])
         require(not changes and hazard.time not in hazard.columns, "covariates of the hazard that change")
-        # The censored subject with the median follow-up; failing that, any.
-        order = np.argsort(rows.stop, kind="stable")
-        candidates = order if rows.cause.all() else order[rows.cause[order] == 0]
-        who = candidates[(len(candidates) - 1) // 2]
+        who = np.lexsort((rows.stop, rows.cause))[0]  # the first to be censored, who leaves the most to predict
         self.data |= {"entry": rows.start, "T": rows.stop, "event": rows.cause, "who": who + 1}
         self.data |= {"n_horizons": len(HORIZONS), "horizon": np.multiply(HORIZONS, rows.stop.max() - rows.stop[who])}
 

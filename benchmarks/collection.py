@@ -1,0 +1,134 @@
+"""The plain programs beside the fast one: the same posterior on both engines, and the speed of each.
+
+usage: python -m benchmarks.collection [PROGRAM ...]     compare; the exit code is 1 if a check fails
+       python -m benchmarks.collection --examples        write stan_models/examples/ anew
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import cmdstanpy
+import numpy as np
+import pandas as pd
+import stanli
+
+import jmstan as jm
+from benchmarks.measure import show, timed
+from jmstan.engines import ENGINES
+from jmstan.engines.cmdstan_build import executable
+from jmstan.inference.diagnostics import mixing_table
+from jmstan.inference.program import stan_source
+from jmstan.resources import STAN_MODELS
+from jmstan.stan.export import to_stan
+
+PATIENTS, KIDNEYS, ERROR_VARIANCE = 100, 150, 0.25
+WARMUP, DRAWS = 500, 2000
+R_HAT, ESS, MOST_Z = 1.01, 400, 4.0
+
+
+def example(name):
+    """The model and tables behind a program's example data."""
+    if name == "nonlinear":
+        return jm.datasets.perfusion_model(priors="murawska"), *jm.datasets.perfusion(KIDNEYS, ERROR_VARIANCE)
+    links, options = {
+        "gaussian": ("value(bili) + slope(bili)", {}),
+        "robust": ("value(bili) + slope(bili)", {"effects": "t", "errors": "t", "priors": "asar"}),
+        "piecewise": ("value(bili)", {"baseline": "piecewise"}),
+        "cox": ("value(bili)", {"baseline": "cox"}),
+    }[name]
+    event = f"Surv(years, death) ~ trt + age + {links}"
+    model = jm.JointModel("log(bili) ~ year + (year | id)", event, time="year", **options)
+    return model, *(table[table.id <= PATIENTS] for table in jm.datasets.pbc())
+
+
+def write_example(name, folder):
+    model, *tables = example(name)
+    files = to_stan(model, folder, *tables)
+    assert files.program == f"{name}.stan", files
+    return files
+
+
+def run_plain(files, engine):
+    """As in stan_models/README.md: four chains from random starts. Compiling is not counted."""
+    source, data = (STAN_MODELS / files.program).read_text("utf-8"), files.folder / "data.json"
+    if engine == "stanli":
+        program = stanli.Model(stan_code=source, data=data)
+        run, seconds = timed(lambda: program.sample(seed=1, warmup=WARMUP, samples=DRAWS, parallel_chains=1, refresh=0))
+        columns, draws, divergences = run.names, run.draws(), run.divergences
+    else:
+        program = cmdstanpy.CmdStanModel(exe_file=executable(source))
+        lengths = {"iter_warmup": WARMUP, "iter_sampling": DRAWS}
+        with cmdstanpy.disable_logging():
+            run, seconds = timed(
+                lambda: program.sample(
+                    data, seed=1, parallel_chains=1, show_progress=False, output_dir=files.folder, **lengths
+                )
+            )
+        columns, draws, divergences = run.column_names, run.draws().swapaxes(0, 1), run.divergences
+    named = {name: draws[:, :, list(columns).index(element)] for element, name in files.names.items()}
+    return named, draws[:, :, list(columns).index("survival[2]")].mean(), int(sum(divergences)), seconds
+
+
+def run_fast(name, files, engine):
+    model, visits, subjects = example(name)
+    # An unmeasured short fit, so that translating and compiling are not counted.
+    short = model.fit(visits, subjects, seed=1, draws=10, mend=False, require_convergence=False)
+    if engine == "cmdstan":
+        executable(stan_source(short.frozen))
+    fit, seconds = timed(lambda: model.fit(visits, subjects, seed=1, engine=engine, cores=1, require_convergence=False))
+    data = pd.read_json(files.folder / "data.json", typ="series", precise_float=True)
+    who = subjects.sort_values("id").iloc[[data.who - 1]]
+    history = visits[visits.id.isin(who.id)], who[["id", *{"trt", "age"} & {*who}]]
+    risk = fit.predict(*history, landmark=data["T"][data.who - 1], horizon=data.horizon[1], seed=1).risk.item()
+    named = {name: fit.draws.parameters[name] for name in files.names.values()}
+    return named, 1 - risk, fit.diagnostics.divergences, seconds
+
+
+def summarise(draws):
+    moments = {"mean": {k: x.mean() for k, x in draws.items()}, "sd": {k: x.std() for k, x in draws.items()}}
+    return pd.DataFrame(moments).join(mixing_table(draws))
+
+
+def compare(name):
+    """Each run against the first. z is the largest gap between two means, in its Monte Carlo standard errors."""
+    rows, reference = {}, None
+    for engine in ENGINES:
+        with tempfile.TemporaryDirectory() as folder:
+            files = write_example(name, Path(folder))
+            runs = {"fast": run_fast(name, files, engine), "plain": run_plain(files, engine)}
+        for kind, (draws, survival, divergences, seconds) in runs.items():
+            found = summarise(draws)
+            reference = found if reference is None else reference
+            error = np.sqrt(found.sd**2 / found.ess_bulk + reference.sd**2 / reference.ess_bulk)
+            rows[f"{kind}, {engine}"] = {
+                "ESS/s": found.ess_bulk.min() / seconds,
+                "CPU s": seconds,
+                "ESS": found.ess_bulk.min(),
+                "R-hat": found.r_hat.max(),
+                "divergences": divergences,
+                "z": (abs(found["mean"] - reference["mean"]) / error).max(),
+                "SD ratio": np.exp(abs(np.log(found.sd / reference.sd)).max()),
+                "survival": survival,
+            }
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    table["passes"] = (table["R-hat"] < R_HAT) & (table.ESS > ESS) & (table.divergences == 0) & (table.z < MOST_Z)
+    show(f"{name}.stan", table)
+    return table.passes.all()
+
+
+if __name__ == "__main__":
+    programs = sorted(path.stem for path in STAN_MODELS.glob("*.stan"))
+    if sys.argv[1:] == ["--examples"]:
+        for name in programs:
+            with tempfile.TemporaryDirectory() as folder:
+                shutil.copy(write_example(name, folder).folder / "data.json", STAN_MODELS / "examples" / f"{name}.json")
+    elif not set(sys.argv[1:]) <= set(programs):
+        sys.exit(f"The programs are: {' '.join(programs)}")
+    else:
+        passed = [compare(name) for name in sys.argv[1:] or programs]
+        sys.exit(not all(passed))
