@@ -71,6 +71,19 @@ def test_ctrl_c_leaves_no_process_and_no_file(engine, tmp_path):
     assert not list(temporary.iterdir())
 
 
+def test_ctrl_c_while_a_model_is_freed_is_not_lost():
+    run_script("""
+import signal, pytest
+from tests.test_processes import quick_means
+signal.signal(signal.SIGINT, signal.default_int_handler)
+quick_means()
+import stanli
+stanli.Model.__del__ = lambda _: signal.raise_signal(signal.SIGINT)
+with pytest.raises(KeyboardInterrupt):
+    quick_means()
+""")
+
+
 @pytest.mark.cmdstan
 def test_two_runs_at_once_agree_and_write_nothing_into_the_package(tmp_path):
     before = sorted(STAN_MODELS.rglob("*"))

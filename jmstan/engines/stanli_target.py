@@ -32,7 +32,7 @@ def _translated(source: str) -> str:
 
 @contextmanager
 def _keeping_interrupts() -> Iterator[None]:
-    """stanli takes over Ctrl-C, and forgets one that comes after its last poll. Python's wake-up socket sees it."""
+    """stanli loses a Ctrl-C that comes after its last poll, or in a finaliser. Python's wake-up socket sees it."""
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)
@@ -54,7 +54,9 @@ class StanliTarget:
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self.model  # a large cohort's is large, and the caller's name for it outlives the block
+        # A large cohort's model is large, and the caller's name for it outlives the block.
+        with _keeping_interrupts():
+            del self.model
 
     def gradients(self, points: Array) -> tuple[Array, Array]:
         heights, gradients = np.full(len(points), -np.inf), np.zeros(points.shape)
