@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 import jmstan as jm
 from jmstan.parallel import Workers
-from tests.models import pbc_model, small_pbc
+from tests.models import LINE, pbc_model, small_pbc
 from tests.test_writes import contents, file_size_limit
 
 MODELS = {"normal": pbc_model(), "robust": pbc_model(errors="t")}
@@ -156,6 +156,19 @@ def test_the_cause_of_a_failure_is_returned_and_never_stored(tmp_path, monkeypat
     assert table.failure.tolist() == ["input", "input", "input", "engine"]
     assert not any(b"MARK" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert jm.read_batch(tmp_path / "a").message.str.contains("Run the batch again").all()
+
+
+def test_a_batch_sees_unused_columns_and_value_labels(tmp_path):
+    visits, subjects = jm.datasets.pbc()
+    own = visits[["id", "year", "bili"]]
+    long = pd.concat([own.assign(test="bilirubin"), own.assign(test="platelets", bili=visits.platelet).dropna()])
+    assert "told apart by test" in jm.batch(pbc_model(), {"long": (long, subjects)}).message.item()
+    coded = SUBJECTS[["id", "years", "death", "age"]].assign(half=SUBJECTS.id % 2)
+    coded.to_stata(tmp_path / "subjects.dta", write_index=False, value_labels={"death": {0: "alive", 1: "dead"}})
+    model = jm.JointModel(LINE, 'Surv(years, death == "dead") ~ age + value(bili)', time="year")
+    table = jm.batch(model, (VISITS, tmp_path / "subjects.dta"), by="half", workers=2, **OPTIONS)
+    assert table.groupby("cohort").events.first().tolist() == coded.groupby("half").death.sum().tolist()
+    assert table.message.str.contains("events with .*dead").all()
 
 
 def test_a_fits_warnings_and_status_labels_reach_the_user(normal_fit, monkeypatch):

@@ -14,6 +14,7 @@ import pandas as pd
 
 from jmstan.batches.folder import Job, Record, claim, digest, finished, store, store_table, tabulate
 from jmstan.batches.splitting import split_tables
+from jmstan.cohort.repeats import check_one_test
 from jmstan.cohort.sources import Tables, digest_tables, needed_columns, open_tables
 from jmstan.errors import EngineError, InputError
 from jmstan.inference.fitting import fit_model
@@ -74,7 +75,7 @@ def batch(
             job = Job(str(cohort), name)
             settings = replace(settings, seed=int(digest([seed, job.cohort, name])[:7], 16))
             try:
-                tables = _load(model, source)
+                tables = _load(model, source, settings)
                 key = digest([version("jmstan"), model.to_dict(), asdict(settings), digest_tables(tables)])
             except Exception as error:  # the user's own function may raise anything
                 finish(job, _failure(error, "input"))
@@ -126,10 +127,12 @@ def _plans(models: Any, seed: int, options: Mapping[str, Any]) -> dict[str, tupl
     return plans
 
 
-def _load(model: JointModel, source: Callable[[], Any] | Any) -> Tables:
+def _load(model: JointModel, source: Callable[[], Any] | Any, options: FitOptions) -> Tables:
     """Read here and sent to the worker, so that a cluster needs no shared disk."""
     source = source() if callable(source) else source
-    return needed_columns(model, *open_tables(model, *(source if isinstance(source, tuple | list) else (source, None))))
+    visits, subjects = open_tables(model, *(source if isinstance(source, tuple | list) else (source, None)))
+    check_one_test(model, visits, tuple(options.trust))  # it needs the columns that the worker doesn't get
+    return needed_columns(model, visits, subjects)
 
 
 def _fit_one(model: JointModel, tables: Tables, options: FitOptions, save: bool) -> tuple[Record, bytes | None]:
