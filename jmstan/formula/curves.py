@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,33 @@ def _number(value: float) -> Any:
     return sympy.Integer(value) if value.is_integer() and abs(value) <= 100 else sympy.Float(value)
 
 
-_BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": _power}
+class _Step(sympy.Function):
+    """1 from zero on, and 0 before."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        return sympy.S.Zero
+
+
+class _Larger(sympy.Function):
+    """Unlike SymPy's Max, it has the first argument's slope at a tie, and no delta in its second derivative."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        first = _Step(self.args[0] - self.args[1])
+        return first if argindex == 1 else 1 - first
+
+
+def _larger(first: Any, second: Any) -> Any:
+    if (first - second).is_number:
+        return first if (first - second).is_nonnegative else second
+    # Time goes first, so that pmax(0, year) has the slope of follow-up at year 0.
+    return _Larger(*sorted((first, second), key=lambda x: (not x.has(_TIME), x.is_number)))
+
+
+_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": _power},
+    "pmax": _larger,
+    "pmin": lambda first, second: -_larger(-first, -second),
+}
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "(": operator.pos,
     "+": operator.pos,
@@ -71,11 +97,21 @@ class CurveExpression:
         if expression.has(sympy.zoo, sympy.nan, sympy.I) or not expression.has(_TIME):
             raise InputError(f"The curve {node} must be a real function of time.")
         if expression.has(sympy.Abs, sympy.sign):
-            raise InputError(f"The curve {node} is not smooth.")
+            raise InputError(f"The curve {node} has a corner. Write it with pmax or pmin.")
         return cls(names_in(node), symbols, expression)
 
-    def derivative(self) -> CurveExpression:
-        return CurveExpression(self.names, self.symbols, _derivative(self.expression, _TIME))
+    def derivative(self, parameter: int | None = None) -> CurveExpression:
+        """By time, or by the parameter at that position."""
+        symbol = _TIME if parameter is None else self.symbols[parameter]
+        return CurveExpression(self.names, self.symbols, _derivative(self.expression, symbol))
+
+    @cached_property
+    def kinks(self) -> list[float]:
+        """The times after zero at which a pmax or pmin of a line in time switches, whatever the parameters."""
+        switches = [corner.args[0] - corner.args[1] for corner in self.expression.atoms(_Larger)]
+        lines = [(switch.subs(_TIME, 0), switch.diff(_TIME)) for switch in switches]
+        times = [-level / slope for level, slope in lines if slope != 0 and not slope.has(_TIME)]
+        return sorted({float(time) for time in times if time.is_number and time.is_positive})
 
     def value(self, time: Array, parameters: Sequence[Array]) -> Array:
         return _numpy(self.expression, self.symbols)(time, *parameters) + 0 * time
@@ -102,7 +138,8 @@ def _convert(node: Node, symbols: dict[str, Any]) -> Any:
             if function in table and (table is not NAMED or len(arguments) == 4):
                 result = table[function](*(_convert(argument, symbols) for argument in arguments))
                 return _number(float(result)) if result.is_number and result.is_real else result
-    valid = [*_BINARY, *(f"{f}(x)" for f in _UNARY if f.isalpha()), *(f"{f}(time, a, b, c)" for f in NAMED)]
+    valid = [f"{f}(x, y)" if f.isalpha() else f for f in _BINARY]
+    valid += [*(f"{f}(x)" for f in _UNARY if f.isalpha()), *(f"{f}(time, a, b, c)" for f in NAMED)]
     raise unknown("operation in a curve", str(node), valid)
 
 
@@ -113,7 +150,8 @@ def _derivative(expression: Any, symbol: Any) -> Any:
 
 @cache
 def _numpy(expression: Any, symbols: tuple[Any, ...]) -> Callable[..., Array]:
-    return sympy.lambdify((_TIME, *symbols), expression, "numpy", cse=True)
+    corners = {"_Larger": np.maximum, "_Step": lambda x: np.heaviside(x, 1.0)}
+    return sympy.lambdify((_TIME, *symbols), expression, [corners, "numpy"], cse=True)
 
 
 def _stan(expression: Any, symbols: tuple[Any, ...], gather: bool) -> str:
@@ -134,6 +172,10 @@ def _stan(expression: Any, symbols: tuple[Any, ...], gather: bool) -> str:
         numbers = [_stan(part, symbols, gather) + sign.replace(".", "") for part in parts if part.is_number]
         return f"({''.join(numbers)}({sign.join(texts)}))"
     texts = [_stan(part, symbols, gather) for part in parts]
+    if isinstance(expression, _Larger):
+        return f"fmax({texts[0]}, {texts[1]})"
+    if isinstance(expression, _Step):
+        return f"fmin(fmax(1 + 1e100 * {texts[0]}, 0.0), 1.0)"  # Stan's step() takes no vector
     if not expression.is_Pow:
         return f"{expression.func.__name__}({texts[0]})"
     shortcuts = {2: "square({})", sympy.S.Half: "sqrt({})", -1: "(1.0 ./ {})", -2: "(1.0 ./ square({}))"}

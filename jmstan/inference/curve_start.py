@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy import optimize
 from scipy.stats import qmc
@@ -10,33 +13,83 @@ from jmstan.arrays import Array
 from jmstan.errors import InputError
 from jmstan.spec.markers import Curve
 
+if TYPE_CHECKING:
+    from jmstan.formula.curves import CurveExpression
+
 BINS = 40
 CANDIDATES = 2048
 REFINED = 6
+# Dropout and the curve's own bend make the pooled curve a rough guide, worth no more than this many values.
+MOST_VALUES = 100
+UNIT_MOVE = 0.4  # in SDs of the response
+_HUGE = 1e50
+
+
+@dataclass(frozen=True)
+class _Pooled:
+    """The mean response by period. Parameters are (..., parameters), and lengths are in SDs of the response."""
+
+    curve: CurveExpression
+    time: Array
+    mean: Array
+    weight: Array
+    worth: int
+
+    def misfit(self, values: Array) -> Array:
+        misfit = self.weight * (self.curve.value(self.time, list(values.T[..., None])) - self.mean)
+        return np.fmax(np.fmin(misfit, _HUGE), -_HUGE)
+
+    def slopes(self, values: Array) -> Array:
+        slopes = np.stack(np.broadcast_arrays(*self.curve.gradient(self.time, list(values.T[..., None]))), axis=-1)
+        return np.clip(self.weight[:, None] * slopes, -_HUGE, _HUGE)
+
+    def cost(self, values: Array) -> Array:
+        """Least squares with Jeffreys's penalty, as in Firth's regression.
+
+        Without it a parameter that the pooled data don't need, such as a log rate of regrowth, runs off to where the
+        curve no longer depends on it.
+        """
+        slopes = self.slopes(values)
+        lengths = np.linalg.norm(slopes, axis=-2, keepdims=True) + 1e-300
+        overlap = (slopes / lengths).mT @ (slopes / lengths) + 1e-10 * np.eye(values.shape[-1])
+        penalty = np.log(lengths).sum(axis=(-2, -1)) + np.linalg.slogdet(overlap)[1] / 2
+        return np.fmin(self.worth * (self.misfit(values) ** 2).sum(axis=-1) / 2 - penalty, np.inf)
+
+    def units(self, values: Array) -> Array:
+        """The change that moves the curve by UNIT_MOVE, or if less, over which its slope changes by its own size."""
+        slopes = np.linalg.norm(self.slopes(values), axis=0)
+        bends = [self.curve.derivative(j).gradient(self.time, list(values))[j] for j in range(len(values))]
+        return np.fmin(UNIT_MOVE / slopes, slopes / np.linalg.norm(self.weight * np.array(bends), axis=1))
+
+    def descend(self, start: Array, tolerance: float) -> Array:
+        """By Nelder and Mead's method, which needs no scale for a parameter that hardly matters at the start."""
+        units = np.nan_to_num(self.units(start), posinf=1.0)
+        options = {"initial_simplex": np.eye(len(start) + 1, len(start), -1), "xatol": tolerance, "fatol": np.inf}
+        found = optimize.minimize(
+            lambda x: self.cost(start + units * x), 0 * start, method="Nelder-Mead", options=options
+        )
+        return start + units * found.x
 
 
 def pooled_curve(curve: Curve, time: Array, response: Array) -> tuple[list[float], list[float]]:
-    """Each parameter's value, and its unit: the change that moves the curve by 0.4 SDs of the response."""
-    edges = np.unique(np.quantile(time, np.linspace(0, 1, BINS + 1)[1:]))
+    """Each parameter's value, and its unit: a large step, which scales its default priors."""
+    edges = np.unique(np.quantile(time, np.linspace(0, 1, BINS + 1)[1:], method="higher"))
     _, group, count = np.unique(np.searchsorted(edges, time), return_inverse=True, return_counts=True)
     at, mean = np.bincount(group, time) / count, np.bincount(group, response) / count
     weight = np.sqrt(count / count.sum()) / response.std()
-
-    def misfit(values: Array) -> Array:
-        return np.clip(np.nan_to_num(weight * (curve.expression.value(at, list(values)) - mean), nan=1e50), -1e50, 1e50)
-
-    def slopes(values: Array) -> Array:
-        return np.clip(weight[:, None] * np.column_stack(curve.expression.gradient(at, list(values))), -1e50, 1e50)
+    pooled = _Pooled(curve.expression, at, mean, weight, min(len(time), MOST_VALUES))
 
     with np.errstate(all="ignore"):
-        starts = _candidates(curve, time, response)
-        best = starts[np.argsort((misfit(starts.T[:, :, None]) ** 2).sum(axis=1), kind="stable")[:REFINED]]
-        fits = [optimize.least_squares(misfit, start, slopes, x_scale="jac", max_nfev=40, ftol=1e-4) for start in best]
-        # Of fits that the data cannot tell apart, take one at which every parameter still matters.
-        close = [fit.x for fit in fits if fit.cost <= min(fit.cost for fit in fits) + 1 / len(time)]
-        values = max(close, key=lambda x: np.log(np.linalg.norm(slopes(x), axis=0) + 1e-300).sum())
-        units = 0.4 / np.linalg.norm(slopes(values), axis=0)
-    if not np.isfinite(units).all() or abs(misfit(values)).max() > 1e10:
+        candidates = _candidates(curve, time, response)
+        best = candidates[np.argsort(pooled.cost(candidates), kind="stable")[:REFINED]]
+        fits = [
+            optimize.least_squares(pooled.misfit, start, pooled.slopes, x_scale="jac", max_nfev=40, ftol=1e-4).x
+            for start in best
+        ]
+        rough = [pooled.descend(start, 0.05) for start in (min(fits, key=pooled.cost), best[0])]
+        values = pooled.descend(min(rough, key=pooled.cost), 1e-5)
+        units = pooled.units(values)
+    if not (np.isfinite(units) & (units > 0)).all() or abs(pooled.misfit(values)).max() > 1e10:
         raise InputError(
             f"Found no values at which the curve of {curve.name} is defined at every time and depends on every "
             'parameter. Check the expression, or give rough values with start={"name": value}.'

@@ -112,9 +112,13 @@ class Trajectory:
         # Inner rules grow with the outer one, so the quadrature check covers them too.
         if isinstance(self.marker, Curve):
             fraction, weight = unit_rule(nodes + 3)
-            length = time if link.kind == "area" else np.ones(len(time))
             parts, curve = self.curve_parameters(covariates), self.marker.expression
-            return CurveSignal(subject, parts, curve, np.outer(time, fraction), np.outer(length, weight))
+            # Each smooth piece of (0, time) has its own rule. The edges are fractions of the time.
+            inner = [kink / np.maximum(time, kink) for kink in curve.kinks]
+            edges = np.column_stack([np.zeros(len(time)), *inner, np.ones(len(time))])
+            fractions = edges[:, :-1].repeat(len(fraction), axis=1) + np.kron(np.diff(edges), fraction)
+            weights = np.kron(np.diff(edges), weight) * (time[:, None] if link.kind == "area" else 1)
+            return CurveSignal(subject, parts, curve, time[:, None] * fractions, weights)
         area = self._area(covariates, subject, time, min(nodes + 1, 8))
         if link.kind == "area":
             return area
@@ -133,6 +137,8 @@ class Trajectory:
         return intervals.split(np.tile(intervals.subject, len(kinks) + 1), times) if kinks or lag else intervals
 
     def kinks(self, frame: Frame) -> list[Array]:
+        if isinstance(self.marker, Curve):
+            return [np.full(len(frame), kink) for kink in self.marker.expression.kinks]
         designs = [design for part in self.parts for design in (part.fixed, *part.random)]
         return [kink for design in designs for kink in design.kinks(frame, self.time)]
 
