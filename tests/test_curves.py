@@ -6,18 +6,129 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy import optimize, special, stats
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, optimize, special, stats
 
 import jmstan as jm
 from jmstan.cohort.reading import read_cohort
+from jmstan.engines import make_engine
 from jmstan.inference.fitting import prepare
+from jmstan.inference.program import stan_source
+from jmstan.spec.events import Association
 from jmstan.two_stage.methods import pool
 from jmstan.two_stage.mixed_model import fit_mixed_model
-from tests.models import pbc_model, small_pbc
+from tests.models import pbc_model, shared_table, small_pbc
 
 COX = jm.datasets.perfusion_model(baseline="cox")
 METHODS = ("plug-in", "two-stage", "two-stage-published")
 GAMMA = ["event.phi1", "event.phi2", "event.phi3"]
+
+
+BIEXPONENTIAL = "biexponential(pmax(year, 0), size, ks, kg)"
+THREE = dict.fromkeys(["size", "ks", "kg"], "1 + (1 | id)")
+CORNERS = jm.Curve(
+    "log(bili) ~ a + b * pmax(0, year - 2) + pmin(c * year, 1) + plogis(pmin(year, 5) - a)",
+    {"a": "1 + (1 | id)", "b": "1 + (1 | id)", "c": "1"},
+)
+
+
+def posterior_of(model, *tables):
+    return prepare(model, read_cohort(model, *tables), jm.FitOptions())[0]
+
+
+def shrinking_tumours(seed):
+    """Simulated. Few of them regrow, so the cohort's mean shows no growth."""
+    rng, ids = np.random.default_rng(seed), np.arange(80).repeat(5)
+    size, ks, kg = rng.normal([3.7, 0.5, -3.5], [0.5, 0.6, 1.0], (80, 3))[ids].T
+    year = np.tile(np.arange(5), 80) * rng.uniform(0.1, 0.25, 80)[ids]
+    sld = np.exp(size + rng.normal(0, 0.1, 400)) * (np.exp(-np.exp(ks) * year) + np.expm1(np.exp(kg) * year))
+    subjects = pd.DataFrame({"id": range(80), "years": rng.uniform(1, 2, 80), "death": rng.integers(2, size=80)})
+    return pd.DataFrame({"id": ids, "year": year, "sld": sld}), subjects
+
+
+@pytest.mark.parametrize("formula", [f"sld ~ {BIEXPONENTIAL}", f"log(sld) ~ log({BIEXPONENTIAL})"])
+@settings(max_examples=5)
+@given(seed=st.integers(0, 999), time=st.floats(-3, 6), size=st.floats(-5, 5))
+def test_a_weak_rate_gets_a_sane_prior_in_any_unit(formula, seed, time, size):
+    model = jm.JointModel(jm.Curve(formula, THREE), "Surv(years, death) ~ kg", "year")
+    visits, subjects = shrinking_tumours(seed)
+    converted = (
+        visits.assign(year=visits.year * np.exp(time), sld=visits.sld * np.exp(size)),
+        subjects.assign(years=subjects.years * np.exp(time)),
+    )
+    first, second = (posterior_of(model, *tables) for tables in [(visits, subjects), converted])
+    centre, scale = np.array([row.prior.arguments for row in first.table.rows[:3]]).T
+    assert (abs(centre - [3.7, 0.5, -3.5]) < 1.5 * scale).all() and scale.max() < 10
+    np.testing.assert_allclose(
+        [row.prior.arguments for row in second.table.rows[:3]],
+        np.c_[centre + np.array([size, -time, -time]), scale],
+        atol=0.01,
+    )
+    assert 0.3 < first.pilot.parameters["sd(ks.Intercept)"].item() < 0.9
+
+
+def test_corners_have_their_values_slopes_and_areas():
+    posterior = posterior_of(pbc_model("value(bili)", CORNERS), *small_pbc(20))
+    trajectory, covariates = posterior.frozen.trajectories[0], posterior.cohort.marker_covariates
+    values = {"a.Intercept": np.array([0.5]), "b.Intercept": np.array([0.3]), "c.Intercept": np.array([0.1])}
+    times = np.array([0, 1, 2, 3.5, 7])
+
+    def written_out(t):
+        return 0.5 + 0.3 * np.maximum(t - 2, 0) + np.minimum(0.1 * t, 1) + special.expit(np.minimum(t, 5) - 0.5)
+
+    areas = np.array([integrate.quad(written_out, 0, t, points=[2, 5])[0] for t in times])
+    expected = {"value": written_out(times), "slope": (written_out(times + 1e-7) - written_out(times)) / 1e-7}
+    expected |= {"area": areas, "average": np.r_[written_out(0), areas[1:] / times[1:]]}
+    for kind, numbers in expected.items():
+        signal = trajectory.association(Association(kind, 0), 0, covariates, np.zeros(5, int), times, times, 4)
+        np.testing.assert_allclose(signal.linearise(values, np.zeros((20, 2)))[0], numbers, atol=1e-6)
+    assert CORNERS.expression.kinks == [2, 5]
+
+
+@pytest.mark.parametrize("engine", ["stanli", pytest.param("cmdstan", marks=pytest.mark.cmdstan)])
+def test_corners_are_the_same_in_stan(engine):
+    """A broken stick is also a linear model, which shares none of a curve's code."""
+    parameters = {"a": "1 + (1 | id)", "b": "1", "c": "1"}
+    stick = jm.Curve("log(bili) ~ a + b * pmin(year, 5) + c * pmax(year - 2, 0)", parameters)
+    line = "log(bili) ~ pmin(year, 5) + pmax(year - 2, 0) + (1 | id)"
+    assert unexpected_events(stick, engine) == pytest.approx(unexpected_events(line, "stanli"), rel=1e-7)
+
+
+def unexpected_events(marker, engine):
+    """Stan's gradient by the log rate, where a tiny SD holds every effect at zero."""
+    model = pbc_model("value(bili) + slope(bili)", marker, priors={"baseline.log_rate": "normal(0, 5)"})
+    posterior = posterior_of(model, *small_pbc(30))
+    values = dict(zip(posterior.reported, np.array([[0.5], [0.1], [0.05], [1.0], [1e-9]]), strict=False))
+    values |= {"event.value(bili)": np.array([0.7]), "event.slope(bili)": np.array([2.0])}
+    whitening = replace(posterior.rough_whitening(), location=posterior.table.unconstrain(values))
+    data = posterior.stan_data(whitening, 6, posterior.rough_parameters)
+    with make_engine(engine, stan_source(posterior.frozen))(data) as target:
+        return target.gradients(np.zeros((1, whitening.dimension)))[1][0, posterior.reported.index("baseline.log_rate")]
+
+
+def tumours():
+    return shared_table("tumour_visits.csv"), shared_table("tumour_subjects.csv")
+
+
+@pytest.mark.parametrize("errors", ["normal", "t"])
+@pytest.mark.parametrize("formula", [f"sld ~ {BIEXPONENTIAL}", f"log(sld) ~ log({BIEXPONENTIAL})"])
+def test_real_tumours_start_near_the_maximum(formula, errors):
+    """Which studies/curves.py finds by brute force, on the log scale."""
+    model = jm.JointModel(jm.Curve(formula, THREE), "Surv(years, death) ~ arm + kg", "year", errors=errors)
+    posterior = posterior_of(model, *tumours())
+    start = [posterior.pilot.parameters[f"{name}.Intercept"].item() for name in THREE]
+    np.testing.assert_allclose(start, [3.74, -0.7, -0.9], atol=0.6)
+    assert max(row.prior.arguments[1] for row in posterior.table.rows[:3]) < 10
+
+
+def test_tumours_with_one_effect_agree_with_nlme():
+    """From studies/tumour_nlme.R, with nlme 3.1.162. The effect enters linearly, so nlme's likelihood is exact."""
+    parameters = {"size": "1 + (1 | id)", "ks": "1", "kg": "1"}
+    marker = jm.Curve(f"log(sld) ~ log({BIEXPONENTIAL})", parameters, before_followup=True)
+    fit = stage_one(jm.JointModel(marker, "Surv(years, death) ~ size", "year", baseline="cox"), *tumours())
+    ours, errors = np.concatenate(list(fit.estimate.values())), [0.045, 0.25, 0.61, 0.007, 0.031]
+    np.testing.assert_allclose((ours - [3.7438, -0.7422, -2.3174, 0.2847, 0.5961]) / errors, 0, atol=0.1)
 
 
 def stage_one(model, *tables):

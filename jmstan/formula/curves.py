@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import sympy
+from scipy import special
 
 from jmstan.arrays import Array
 from jmstan.errors import InputError, unknown
@@ -19,8 +20,15 @@ _TIME = sympy.Symbol("time", real=True)
 _LARGEST_NUMBER = 1e100
 
 
+class _InverseLogit(sympy.Function):
+    """Unlike 1 / (1 + exp(-x)), its derivative cannot overflow."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        return self * _InverseLogit(-self.args[0])
+
+
 def _inverse_logit(x: Any) -> Any:
-    return (1 + sympy.tanh(x / 2)) / 2  # unlike 1 / (1 + exp(-x)), its derivative cannot overflow
+    return 1 / (1 + sympy.exp(-x)) if x.is_number else _InverseLogit(x)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -150,8 +158,8 @@ def _derivative(expression: Any, symbol: Any) -> Any:
 
 @cache
 def _numpy(expression: Any, symbols: tuple[Any, ...]) -> Callable[..., Array]:
-    corners = {"_Larger": np.maximum, "_Step": lambda x: np.heaviside(x, 1.0)}
-    return sympy.lambdify((_TIME, *symbols), expression, [corners, "numpy"], cse=True)
+    ours = {"_InverseLogit": special.expit, "_Larger": np.maximum, "_Step": lambda x: np.heaviside(x, 1.0)}
+    return sympy.lambdify((_TIME, *symbols), expression, [ours, "numpy"], cse=True)
 
 
 def _stan(expression: Any, symbols: tuple[Any, ...], gather: bool) -> str:
@@ -172,6 +180,8 @@ def _stan(expression: Any, symbols: tuple[Any, ...], gather: bool) -> str:
         numbers = [_stan(part, symbols, gather) + sign.replace(".", "") for part in parts if part.is_number]
         return f"({''.join(numbers)}({sign.join(texts)}))"
     texts = [_stan(part, symbols, gather) for part in parts]
+    if isinstance(expression, _InverseLogit):
+        return f"inv_logit({texts[0]})"
     if isinstance(expression, _Larger):
         return f"fmax({texts[0]}, {texts[1]})"
     if isinstance(expression, _Step):

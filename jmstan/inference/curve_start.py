@@ -22,7 +22,17 @@ REFINED = 6
 # Dropout and the curve's own bend make the pooled curve a rough guide, worth no more than this many values.
 MOST_VALUES = 100
 UNIT_MOVE = 0.4  # in SDs of the response
+MOST_INFLATION = 5.0
 _HUGE = 1e50
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Of a linear marker, or of one parameter of a curve."""
+
+    typical: float
+    unit: float  # a large change in the population
+    effect_unit: float  # a large difference between subjects
 
 
 @dataclass(frozen=True)
@@ -43,23 +53,28 @@ class _Pooled:
         slopes = np.stack(np.broadcast_arrays(*self.curve.gradient(self.time, list(values.T[..., None]))), axis=-1)
         return np.clip(self.weight[:, None] * slopes, -_HUGE, _HUGE)
 
+    def overlap(self, values: Array) -> tuple[Array, Array]:
+        """The lengths of the curve's slopes by each parameter, and their cosines, kept regular."""
+        slopes = self.slopes(values)
+        lengths = np.linalg.norm(slopes, axis=-2) + 1e-300
+        slopes /= lengths[..., None, :]
+        return lengths, slopes.mT @ slopes + 1e-10 * np.eye(values.shape[-1])
+
     def cost(self, values: Array) -> Array:
         """Least squares with Jeffreys's penalty, as in Firth's regression.
 
         Without it a parameter that the pooled data don't need, such as a log rate of regrowth, runs off to where the
         curve no longer depends on it.
         """
-        slopes = self.slopes(values)
-        lengths = np.linalg.norm(slopes, axis=-2, keepdims=True) + 1e-300
-        overlap = (slopes / lengths).mT @ (slopes / lengths) + 1e-10 * np.eye(values.shape[-1])
-        penalty = np.log(lengths).sum(axis=(-2, -1)) + np.linalg.slogdet(overlap)[1] / 2
+        lengths, cosines = self.overlap(values)
+        penalty = np.log(lengths).sum(axis=-1) + np.linalg.slogdet(cosines)[1] / 2
         return np.fmin(self.worth * (self.misfit(values) ** 2).sum(axis=-1) / 2 - penalty, np.inf)
 
-    def units(self, values: Array) -> Array:
+    def units(self, values: Array, inflation: Array | float = 1.0) -> Array:
         """The change that moves the curve by UNIT_MOVE, or if less, over which its slope changes by its own size."""
-        slopes = np.linalg.norm(self.slopes(values), axis=0)
+        lengths = np.linalg.norm(self.slopes(values), axis=0)
         bends = [self.curve.derivative(j).gradient(self.time, list(values))[j] for j in range(len(values))]
-        return np.fmin(UNIT_MOVE / slopes, slopes / np.linalg.norm(self.weight * np.array(bends), axis=1))
+        return np.fmin(inflation * UNIT_MOVE / lengths, lengths / np.linalg.norm(self.weight * bends, axis=1))
 
     def descend(self, start: Array, tolerance: float) -> Array:
         """By Nelder and Mead's method, which needs no scale for a parameter that hardly matters at the start."""
@@ -71,8 +86,8 @@ class _Pooled:
         return start + units * found.x
 
 
-def pooled_curve(curve: Curve, time: Array, response: Array) -> tuple[list[float], list[float]]:
-    """Each parameter's value, and its unit: a large step, which scales its default priors."""
+def pooled_curve(curve: Curve, time: Array, response: Array) -> list[Scale]:
+    """Each parameter's scale, from which its start and its default priors follow."""
     edges = np.unique(np.quantile(time, np.linspace(0, 1, BINS + 1)[1:], method="higher"))
     _, group, count = np.unique(np.searchsorted(edges, time), return_inverse=True, return_counts=True)
     at, mean = np.bincount(group, time) / count, np.bincount(group, response) / count
@@ -94,7 +109,10 @@ def pooled_curve(curve: Curve, time: Array, response: Array) -> tuple[list[float
             f"Found no values at which the curve of {curve.name} is defined at every time and depends on every "
             'parameter. Check the expression, or give rough values with start={"name": value}.'
         )
-    return values.tolist(), units.tolist()
+    # The population's value is less certain where other parameters can make up for it.
+    inflation = np.sqrt(np.diag(np.linalg.inv(pooled.overlap(values)[1]))).clip(1, MOST_INFLATION)
+    with np.errstate(divide="ignore"):
+        return [Scale(*row) for row in np.column_stack([values, pooled.units(values, inflation), units]).tolist()]
 
 
 def _candidates(curve: Curve, time: Array, response: Array) -> Array:

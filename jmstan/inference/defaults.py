@@ -11,12 +11,12 @@ from jmstan.arrays import Array, Parameters
 from jmstan.cohort.cohort import Cohort, MarkerVisits
 from jmstan.errors import InputError
 from jmstan.formula.design import Atom, Design, check_rank
-from jmstan.inference.curve_start import pooled_curve
+from jmstan.inference.curve_start import Scale, pooled_curve
 from jmstan.maths.effects import DF
 from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.hazard import Hazard
 from jmstan.maths.parameter import Parameter, degrees_of_freedom, half_t, positive
-from jmstan.maths.trajectory import LinearPart, Trajectory
+from jmstan.maths.trajectory import LinearPart
 from jmstan.spec.markers import Curve
 from jmstan.spec.priors import Prior
 
@@ -30,14 +30,14 @@ def marker_parameters(frozen: FrozenModel, cohort: Cohort) -> list[Parameter]:
         linked = trajectory.family.linked(visits.measurements)
         if np.ptp(linked) == 0:
             raise InputError(f"{trajectory.marker.response} is constant, so there is nothing to model.")
-        typical, units = [float(linked.mean())], [float(linked.std())]
+        scales = [Scale(float(linked.mean()), float(linked.std()), float(linked.std()))]
         if isinstance(trajectory.marker, Curve):
-            typical, units = pooled_curve(trajectory.marker, visits.time, linked)
-        for part, level, unit in zip(trajectory.parts, typical, units, strict=True):
-            coefficients, random = _linear_part(part, visits, level, unit)
+            scales = pooled_curve(trajectory.marker, visits.time, linked)
+        for part, scale in zip(trajectory.parts, scales, strict=True):
+            coefficients, random = _linear_part(part, visits, scale.typical, scale.unit)
             result += coefficients
-            effect_units += list(unit / np.sqrt(np.mean(random**2, axis=0)))
-        result += _family(trajectory, float(linked.std()))
+            effect_units += list(scale.effect_unit / np.sqrt(np.mean(random**2, axis=0)))
+        result += trajectory.family.default_parameters(visits.measurements)
     law = frozen.effects
     result += [
         positive(name, "sd", unit / 2, half_t(2.5 * unit))
@@ -119,13 +119,3 @@ def _coefficients(
             Parameter(name, "coefficient" if atoms else "intercept", float(value), unit / size, centring=centring)
         )
     return result
-
-
-def _family(trajectory: Trajectory, spread: float) -> list[Parameter]:
-    family, name = trajectory.family, trajectory.marker.name
-    known = {
-        "sigma": positive(f"{name}.sigma", "sigma", spread / 2, half_t(2.5 * spread)),
-        "df": degrees_of_freedom(f"{name}.df", family.fixed_df),
-        "dispersion": positive(f"{name}.dispersion", "dispersion", 3.0, Prior("lognormal", (1.0, 2.0))),
-    }
-    return [known[role] for role in family.roles]

@@ -23,52 +23,65 @@ LONGEST_STEP = 1.5  # in posterior SDs, where a linearisation may not hold
 class Pilot:
     parameters: dict[str, Array]
     effects: Array
+    covariance: Array  # of each subject's effects
     stand_ins: tuple[StandIn, ...]
     prior_weight: Array
 
 
 def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
     law, markers = likelihood.law, [Averaged.of(marker, likelihood.size) for marker in likelihood.markers]
-    parameters, by_name = {row.name: np.array([row.start]) for row in rows}, {row.name: row for row in rows}
+    start, by_name = {row.name: np.array([row.start]) for row in rows}, {row.name: row for row in rows}
     coefficients = [name for marker in likelihood.markers for name in marker.signal.coefficients]
     # The default priors' pull keeps a weakly identified curve or a separated binary marker in range.
     root = centring_matrix([by_name[name] for name in coefficients]).reshape(len(coefficients), len(coefficients))
     root = root / np.array([2.5 * by_name[name].unit for name in coefficients])[:, None]
-    origin, is_linear = stack(parameters, coefficients)[:, 0], all(marker.is_linear for marker in markers)
-    weight = np.ones(likelihood.size)
+    origin, is_linear = stack(start, coefficients)[:, 0], all(marker.is_linear for marker in markers)
+
+    def at(parameters: dict[str, Array], effects: Array, covariance: Array, weight: Array) -> Pilot:
+        stand_ins = tuple(marker.stand_in(parameters, effects, covariance) for marker in markers)
+        return Pilot(parameters, effects, covariance, stand_ins, weight)
+
+    def improved(pilot: Pilot) -> tuple[Pilot, float]:
+        """One step, and the largest change that it makes."""
+        alpha, scale = stack(pilot.parameters, coefficients)[:, 0], law.covariance(pilot.parameters)[0]
+        prior = pilot.prior_weight[:, None, None] * np.linalg.inv(scale)
+        shift, response, best, precision = _joint_step(pilot.stand_ins, prior, root, origin - alpha)
+        step = best - pilot.effects
+        if not is_linear:
+            shift /= max(1, 10 * abs(root @ shift).max(initial=0))
+            step /= np.maximum(np.sqrt(np.einsum("ni,nij,nj->n", step, precision, step)) / LONGEST_STEP, 1)[:, None]
+            # Half steps, or a curve's curvature and the covariance would swing against each other.
+            precision = (precision + np.linalg.inv(pilot.covariance)) / 2
+        parameters = pilot.parameters | dict(zip(coefficients, (alpha + shift)[:, None], strict=True))
+        effects, covariance = pilot.effects + step - response @ shift, np.linalg.inv(precision)
+
+        moments = covariance + effects[:, :, None] * effects[:, None, :]
+        weight = law.weight(parameters, np.einsum("ij,nij->n", np.linalg.inv(scale), moments))
+        # One imaginary subject with the old SDs and no correlation keeps the matrix regular.
+        pooled = (np.einsum("n,nij->ij", weight, moments) + np.diag(np.diag(scale))) / (weight.sum() + 1)
+        updated = law.describe((pooled * np.equal.outer(law.blocks, law.blocks))[None])
+        for marker in markers:
+            updated |= marker.improve(parameters, effects, covariance)
+        scales = [name for name in updated if name not in law.pairs]
+        change = np.r_[np.log(stack(updated, scales) / stack(parameters, scales))[:, 0], root @ shift]
+        return at(parameters | updated, effects, covariance, weight), abs(change).max()
 
     with np.errstate(all="ignore"):
-        effects, precision, _ = find_modes(
-            likelihood, parameters, np.zeros((likelihood.size, len(law))), 1 if is_linear else 10, 0.1
-        )
-        covariance = np.linalg.inv(precision)
+        none = np.zeros((likelihood.size, len(law)))
+        effects, precision, _ = find_modes(likelihood, start, none, 1 if is_linear else 10, 0.1)
+        pilot = at(start, effects, np.linalg.inv(precision), np.ones(likelihood.size))
         for _ in range(STEPS):
-            alpha, scale = stack(parameters, coefficients)[:, 0], law.covariance(parameters)[0]
-            stand_ins = [marker.stand_in(parameters, effects, covariance) for marker in markers]
-            prior = weight[:, None, None] * np.linalg.inv(scale)
-            shift, response, best, precision = _joint_step(stand_ins, prior, root, origin - alpha)
-            step = best - effects
-            if not is_linear:
-                shift /= max(1, 10 * abs(root @ shift).max(initial=0))
-                step /= np.maximum(np.sqrt(np.einsum("ni,nij,nj->n", step, precision, step)) / LONGEST_STEP, 1)[:, None]
-                # Half steps, or a curve's curvature and the covariance would swing against each other.
-                precision = (precision + np.linalg.inv(covariance)) / 2
-            parameters |= dict(zip(coefficients, (alpha + shift)[:, None], strict=True))
-            effects, covariance = effects + step - response @ shift, np.linalg.inv(precision)
-
-            moments = covariance + effects[:, :, None] * effects[:, None, :]
-            weight = law.weight(parameters, np.einsum("ij,nij->n", np.linalg.inv(scale), moments))
-            # One imaginary subject with the old SDs and no correlation keeps the matrix regular.
-            pooled = (np.einsum("n,nij->ij", weight, moments) + np.diag(np.diag(scale))) / (weight.sum() + 1)
-            updated = law.describe((pooled * np.equal.outer(law.blocks, law.blocks))[None])
-            for marker in markers:
-                updated |= marker.improve(parameters, effects, covariance)
-            scales = [name for name in updated if name not in law.pairs]
-            change = np.r_[np.log(stack(updated, scales) / stack(parameters, scales))[:, 0], root @ shift]
-            parameters |= updated
-            if abs(change).max() < TOLERANCE:
+            # A step can land where a curve overflows. The fit before it serves, as warm-up does the rest.
+            try:
+                following, change = improved(pilot)
+            except np.linalg.LinAlgError:
                 break
-        return Pilot(parameters, effects, tuple(m.stand_in(parameters, effects, covariance) for m in markers), weight)
+            if not np.isfinite(change):
+                break
+            pilot = following
+            if change < TOLERANCE:
+                break
+    return pilot
 
 
 def _joint_step(
