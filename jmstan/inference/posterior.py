@@ -12,13 +12,15 @@ from jmstan.cohort.cohort import Cohort
 from jmstan.engines.base import Run
 from jmstan.inference.defaults import event_parameters, marker_parameters
 from jmstan.inference.hazard_data import hazard_data
+from jmstan.inference.identifiability import check_identified
 from jmstan.inference.pilot import Pilot, run_pilot
-from jmstan.inference.priors import build_table
+from jmstan.inference.priors import build_table, with_own_priors
 from jmstan.inference.stan_data import Data, marker_data, parameter_data
 from jmstan.inference.table import ParameterTable
 from jmstan.inference.whitening import Whitening
 from jmstan.maths.frozen import FrozenModel
 from jmstan.maths.likelihood import Likelihood
+from jmstan.spec.markers import Curve
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,14 @@ class Posterior:
     table: ParameterTable
 
     @classmethod
-    def of(cls, frozen: FrozenModel, cohort: Cohort) -> Posterior:
+    def of(cls, frozen: FrozenModel, cohort: Cohort, prior_only: bool = False) -> Posterior:
+        """With `prior_only` the data need not identify the model."""
         rows = marker_parameters(frozen, cohort)
         markers = Likelihood.of_markers(frozen, cohort)
         pilot = run_pilot(markers, rows)
+        if not prior_only:
+            start = {row.name: np.array([row.start]) for row in rows}
+            check_identified(frozen, cohort, markers, start, pilot, with_own_priors(frozen, rows))
         rows += event_parameters(frozen, cohort, pilot.parameters, pilot.effects)
         return cls(frozen, cohort, markers, pilot, build_table(frozen, cohort, rows))
 
@@ -68,6 +74,10 @@ class Posterior:
     @property
     def all_gaussian(self) -> bool:
         return bool(self._settled_data["all_gaussian"])
+
+    @property
+    def has_curves(self) -> bool:
+        return any(isinstance(trajectory.marker, Curve) for trajectory in self.frozen.trajectories)
 
     @cached_property
     def _settled_data(self) -> Data:

@@ -67,6 +67,13 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
     return ParameterTable(tuple(sorted(rows.values(), key=lambda row: row.fixed)), law, wishart, processes, described)
 
 
+def with_own_priors(frozen: FrozenModel, rows: Sequence[Parameter]) -> set[str]:
+    """The parameters that the user gave a prior, by name or by group. A preset's vague priors don't count."""
+    names = set(parse_priors(frozen.model.priors)[1])
+    names |= {"sd", "cor"} if "covariance" in names else set()
+    return {row.name for row in rows if names.intersection(_aliases(row))}
+
+
 def _aliases(row: Parameter) -> list[str]:
     """Its own name, then the name of its group."""
     group = {"sd": "sd", "correlation": "cor"}.get(

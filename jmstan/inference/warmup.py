@@ -25,6 +25,13 @@ MOST_ROUNDS = 8
 ROUGH = 3.0  # a quadrature error, in SDs, past which the chains are exploring another posterior
 SETTLED = 3.0
 WARM_DEPTH = 4
+# At how many draws a round takes the Hessian: to learn the effects' means, also their SDs, and both for a curve, whose
+# curvature differs far more between draws.
+MEAN_HESSIANS, SD_HESSIANS, CURVE_HESSIANS = 12, 40, 120
+# In posterior SDs. A curve's effects swing at so many different rates that NUTS often misses their U-turn, and a
+# trajectory longer than this gains less than it costs.
+CURVE_TRAVEL = 6.0
+CURVE_WARM_DEPTH = 6
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,10 @@ class Sampler:
     @property
     def draws(self) -> int:
         return self.options.draws_for(len(self.posterior.cohort))
+
+    def full_depth(self, tuning: Tuning) -> int:
+        """The tree depth of trajectories that are not cut short for speed."""
+        return depth_for(CURVE_TRAVEL, tuning.step_size) if self.posterior.has_curves else FULL_DEPTH
 
     @contextmanager
     def bound(self, tuning: Tuning) -> Iterator[Target]:
@@ -89,24 +100,29 @@ class Sampler:
                 del run  # the rest of it is as large again
                 if check_nodes and Integrals(posterior, tuning.nodes, tuning.guide).error(parameters, effects) > ROUGH:
                     raise EngineError(f"The hazard is too steep to integrate with {tuning.nodes} nodes.")
-                swells = number > 0 and not careful and not posterior.all_gaussian
-                refined = refine(target, tuning.whitening, positions, swells, tuning.haste)
+                swells = number > 0 and not posterior.all_gaussian and (posterior.has_curves or not careful)
+                hessians = (CURVE_HESSIANS if posterior.has_curves else SD_HESSIANS) if swells else MEAN_HESSIANS
+                refined = refine(target, tuning.whitening, positions, swells, tuning.haste, hessians)
             tangle = np.inf if careful else refined.tangle
             tuning = replace(tuning, whitening=refined.whitening, positions=refined.positions, guide=guide, haste=1.0)
             del positions
             if number > 0 and refined.moved < SETTLED:
                 break
+            if posterior.has_curves:
+                deepest = min(self.full_depth(tuning), CURVE_WARM_DEPTH)
             tuning = tuning.shortened(tangle, posterior.all_gaussian, deepest)
         if options.nodes is None:
             least = tuning.nodes if careful else 1
             tuning = replace(tuning, nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least))
-        tuning = tuning.shortened(tangle, posterior.all_gaussian, FULL_DEPTH)
+        tuning = tuning.shortened(tangle, posterior.all_gaussian, self.full_depth(tuning))
+        is_full = tuning.max_depth == self.full_depth(tuning)
         with self.bound(tuning) as target:
             run, tuning = self.run(target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept)
         # A short adaptation ends below its aim. Rejections grow with the square of the step.
         rejected = max(1 - run.statistics["acceptance_rate"].mean(), 1e-6)
         correction = np.clip(np.sqrt((1 - target_accept) / rejected), 0.7, 1.0 if careful else 1.2)
-        return replace(tuning, step_size=tuning.step_size * float(correction))
+        tuning = replace(tuning, step_size=tuning.step_size * float(correction))
+        return replace(tuning, max_depth=self.full_depth(tuning)) if is_full else tuning
 
 
 def _defined(target: Target, positions: Array) -> Array:

@@ -3,7 +3,7 @@
 A position is the population's coordinates u, then each effect's coordinate for every subject:
 
     unconstrained parameters = location + scale u
-    z_i (see stan_models/steps/effects.stan) = shift_i + shear_i u + stretch_i * exp(swell_i u) * position_i
+    z_i (see stan_models/fast/joint.stan) = shift_i + shear_i u + stretch_i * exp(swell_i u) * position_i
 """
 
 from __future__ import annotations
@@ -20,8 +20,6 @@ from jmstan.inference.stan_data import Data
 DIFFERENCE = 1e-4
 WILDEST_SLOPE = 1e6
 NEWTON_STEPS = 40
-SHEAR_DRAWS = 12
-SWELL_DRAWS = 40
 NEGLIGIBLE = 0.03  # leaving a coupling out adds this much to the tangle
 
 
@@ -112,12 +110,15 @@ def at_the_mode(target: Target, whitening: Whitening, starts: Array, held: Array
     return replace(whitening, location=whitening.location + whitening.scale @ origin[:size], scale=scale)
 
 
-def refine(target: Target, whitening: Whitening, draws: Array, swells: bool, haste: float) -> Refined:
-    """A better map, from (chains, draws, dimension) positions under this one, in which u has an SD near 1 / haste."""
+def refine(target: Target, whitening: Whitening, draws: Array, swells: bool, haste: float, hessians: int) -> Refined:
+    """A better map, from (chains, draws, dimension) positions under this one, in which u has an SD near 1 / haste.
+
+    It takes the Hessian at `hessians` of the draws.
+    """
     positions = draws.reshape(-1, draws.shape[2])
     population, own = whitening.split(positions - positions.mean(axis=0))
     centre, middle = whitening.split(positions.mean(axis=0, keepdims=True))
-    some = spread(len(positions), SWELL_DRAWS if swells else SHEAR_DRAWS)
+    some = spread(len(positions), hessians)
     shear, swell = _couplings(target, whitening, positions[some], own[:, :, some])
     if not swells:
         swell = -whitening.swell
