@@ -132,7 +132,9 @@ def test_tumours_with_one_effect_agree_with_nlme():
 
 
 def stage_one(model, *tables):
-    return fit_mixed_model(prepare(model, read_cohort(model, *tables), jm.FitOptions(method="plug-in"))[0])
+    return fit_mixed_model(
+        prepare(model, read_cohort(model, *tables), jm.FitOptions(method="plug-in", trust="years"))[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -226,7 +228,7 @@ def test_plug_in_is_an_outside_regression_on_the_modes(outcome):
         theirs, names = sm.Logit(rows.failure.to_numpy(), sm.add_constant(phi)).fit(disp=0), ["event.Intercept", *GAMMA]
     else:
         theirs, names = sm.PHReg(rows.years.to_numpy(), phi, rows.failure.to_numpy(), ties="breslow").fit(), GAMMA
-    ours = model.fit(visits, subjects, method="plug-in", seed=1).summary().loc[names]
+    ours = model.fit(visits, subjects, method="plug-in", seed=1, trust="years").summary().loc[names]
     np.testing.assert_allclose(ours[["mean", "sd"]].T, [theirs.params, theirs.bse], atol=1e-5)
 
 

@@ -39,10 +39,7 @@ from jmstan.two_stage.methods import fit_two_stages, for_two_stages
 # The options that shape the chains, and the others that a fit records.
 _SHAPING = ("engine", "chains", "warmup", "target_accept", "nodes", "drop")
 _RECORDED = ("seed", "method", "draws", *_SHAPING, "prior_only", "check_units", "trust")
-_ADVICE = (
-    "The fit is in this error's `.fit`, and require_convergence=False returns it. The usual causes are effects or "
-    "terms that the data cannot tell apart, and too few events for a vague prior."
-)
+_ADVICE = "The fit is in this error's `.fit`, and require_convergence=False returns it."
 
 
 def fit_model(
@@ -67,7 +64,7 @@ def prepare(model: JointModel, cohort: Cohort, options: FitOptions) -> tuple[Pos
     frozen = freeze(model, cohort)
     check_ties(frozen, cohort, options.trust)
     notes += levels_without_events(frozen)
-    posterior = Posterior.of(frozen, cohort)
+    posterior = Posterior.of(frozen, cohort, options.prior_only)
     for note in notes:
         warnings.warn(f"{note}.", stacklevel=5)
     return posterior, notes

@@ -48,7 +48,7 @@ def fit_mixed_model(posterior: Posterior, avoids_boundary: bool = False) -> Mixe
     point, steps = coordinates.start()
     quadrature = Quadrature.at(coordinates, point, posterior.pilot.effects, offsets)
     least = SINGULAR * np.sqrt(np.diag(posterior.frozen.effects.covariance(posterior.pilot.parameters)[0]))
-    polished: list[tuple[float, Quadrature]] = []
+    polished: list[tuple[float, Quadrature, Array]] = []
     for number in range(STEPS):
         base = quadrature.by_subject(quadrature.point)
         scores = np.array([quadrature.by_subject(quadrature.point + 1e-5 * step) - base for step in steps.T]) / 1e-5
@@ -59,15 +59,20 @@ def fit_mixed_model(posterior: Posterior, avoids_boundary: bool = False) -> Mixe
         higher = None if polished or length < SETTLED else _climb(quadrature, steps, score, information, base.sum())
         if higher is None:
             # Near the top, the quadrature's own error outweighs what a step gains, so the score alone guides.
-            polished.append((length, quadrature))
+            polished.append((length, quadrature, score))
             if length < SETTLED or len(polished) == POLISHING_STEPS:
                 break
         quadrature = higher or _climb(quadrature, steps, score, information, base.sum() - 1) or quadrature
         if (np.diag(coordinates.factor(quadrature.point[None])[0]) < least).any():
             break
 
-    length, quadrature = min(polished, key=lambda pair: pair[0], default=(np.inf, quadrature))
-    information, factor = _information(quadrature, steps), coordinates.factor(quadrature.point[None])[0]
+    length, quadrature, score = min(polished, key=lambda step: step[0], default=(np.inf, quadrature, score))
+    information = _information(quadrature, steps)
+    if length < SETTLED:
+        # Outliers inflate the scores' outer product, which then stops short. The Hessian takes the last step.
+        height = quadrature.by_subject(quadrature.point).sum()
+        quadrature = _climb(quadrature, steps, score, _positive(information), height) or quadrature
+    factor = coordinates.factor(quadrature.point[None])[0]
     checks = [
         (length < len(point) / 4, "stage I did not reach a maximum: the visits say too little about the effects"),
         ((np.diag(factor) >= least).all(), "stage I estimates a singular covariance of the effects"),
