@@ -123,7 +123,10 @@ def _overlap(model: JointModel, rows: Frame, mask: Array) -> InputError:
 
 
 def _events(cause: Cause, rows: Frame) -> Array:
-    labels = as_labels(evaluate(cause.status, rows, {})).remove_unused_categories()
+    values = evaluate(cause.status, rows, {})
+    if not isinstance(values, pd.Categorical) and np.isin(values, (0, 1)).all():
+        return values == 1
+    labels = as_labels(values).remove_unused_categories()
     levels = [label(getattr(level, "code", level)) for level in labels.categories]
     if not set(levels) <= {"0", "1"}:
         levels = list(labels.categories)

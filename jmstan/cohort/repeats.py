@@ -57,6 +57,7 @@ def check_one_test(
         if not (unused := [column for column in table.columns if column not in model.columns]):
             continue
         subject = pd.factorize(table[model.id])[0]
+        is_numeric = dict(zip(table.columns, map(pd.api.types.is_numeric_dtype, table.dtypes), strict=True))
         time, values = (
             pd.to_numeric(table[n], errors="coerce").to_numpy(float, na_value=np.nan) for n in (model.time, name)
         )
@@ -65,8 +66,8 @@ def check_one_test(
         shares_times = (np.diff(subject[rows]) == 0) & (np.diff(time[rows]) == 0)
         for column in unused:
             # Unless times are shared, a column of numbers is just another measurement.
-            if shares_times.any() or not pd.api.types.is_numeric_dtype(table[column]):
-                group, tests = pd.factorize(table[column].astype(str))
+            if shares_times.any() or not is_numeric[column]:
+                group, tests = pd.factorize(table[column] if is_numeric[column] else table[column].astype(str))
                 if 1 < len(tests) <= MOST_TESTS and _are_different_tests(
                     subject[rows], time[rows], group[rows], values[rows]
                 ):

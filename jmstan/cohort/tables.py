@@ -105,6 +105,8 @@ def read_frames(
 def _clean(table: pd.DataFrame, what: str, id_column: str, most: int, counts: Counter[str]) -> pd.DataFrame:
     if len(table) > most:
         raise InputError(f"The {what} table has {len(table):,} rows; the limit is {most:,}.")
+    if table[id_column].dtype in (np.int64, np.int32):
+        return table
     table = table.reset_index(drop=True)
     nameless = table[table[id_column].isna() | table[id_column].isin([""])].astype(object)
     if len(filled := nameless[~(nameless.isna() | nameless.isin([""])).all(axis=1)]):

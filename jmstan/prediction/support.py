@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -178,7 +180,7 @@ def _excess_hazard(frozen: FrozenModel, cohort: Cohort, until: Array, guide: Par
     """The cumulative hazard so far along the course that the values show, less that along the typical one."""
     history = Likelihood.of_survivors(frozen, cohort, until, 3, guide)
     typical = np.zeros((len(cohort), len(frozen.effects)))
-    own = find_modes(history, guide, typical, tolerance=0.3)[0]
+    own = find_modes(replace(history, exposures=()), guide, typical, tolerance=0.3)[0]
     with np.errstate(all="ignore"):
         hazards = sum(part.cumulative(guide, np.stack([own, typical], axis=2)[..., None]) for part in history.exposures)
     return np.subtract(*np.asarray(hazards)[:, 0, :, 0].T)
