@@ -38,6 +38,8 @@ def example(name):
     links, options = {
         "gaussian": ("value(bili) + slope(bili)", {}),
         "robust": ("value(bili) + slope(bili)", {"effects": "t", "errors": "t", "priors": "asar"}),
+        "robust-nt": ("value(bili) + slope(bili)", {"errors": "t", "priors": "asar"}),
+        "robust-tn": ("value(bili) + slope(bili)", {"effects": "t", "priors": "asar"}),
         "piecewise": ("value(bili)", {"baseline": "piecewise"}),
         "cox": ("value(bili)", {"baseline": "cox"}),
     }[name]
@@ -49,7 +51,7 @@ def example(name):
 def write_example(name, folder):
     model, *tables = example(name)
     files = to_stan(model, folder, *tables)
-    assert files.program == f"{name}.stan", files
+    assert files.program == f"{name.partition('-')[0]}.stan", files
     return files
 
 
@@ -117,18 +119,19 @@ def compare(name):
             }
     table = pd.DataFrame.from_dict(rows, orient="index")
     table["passes"] = (table["R-hat"] < R_HAT) & (table.ESS > ESS) & (table.divergences == 0) & (table.z < MOST_Z)
-    show(f"{name}.stan", table)
+    show(name, table)
     return table.passes.all()
 
 
 if __name__ == "__main__":
     programs = sorted(path.stem for path in STAN_MODELS.glob("*.stan"))
+    cases = [*programs, "robust-nt", "robust-tn"]
     if sys.argv[1:] == ["--examples"]:
         for name in programs:
             with tempfile.TemporaryDirectory() as folder:
                 shutil.copy(write_example(name, folder).folder / "data.json", STAN_MODELS / "examples" / f"{name}.json")
-    elif not set(sys.argv[1:]) <= set(programs):
-        sys.exit(f"The programs are: {' '.join(programs)}")
+    elif not set(sys.argv[1:]) <= set(cases):
+        sys.exit(f"The programs are: {' '.join(cases)}")
     else:
-        passed = [compare(name) for name in sys.argv[1:] or programs]
+        passed = [compare(name) for name in sys.argv[1:] or cases]
         sys.exit(not all(passed))

@@ -86,13 +86,12 @@ transformed parameters {
   vector[n] m0 = own[ : , 1];
   vector[n] m1 = q == 2 ? own[ : , q] : X1 * alpha;
   vector[K] log_dLambda = level - dot_product(typical, append_row(omega, eta));
+  vector[n] fixed = C * omega;
+  vector[2] eta_12 = association * eta; // with 0 for an association that the model lacks
   vector[n] event_log_lik = rep_vector(0, n);
-  {
-    vector[n] fixed = C * omega;
-    for (k in 1 : K) {
-      vector[n] log_mean = log_dLambda[k] + log_relative_hazard(rep_vector(s[k], n), fixed, m0, m1, association * eta);
-      event_log_lik += dN[k] .* log_mean - exp(at_risk[k] .* log_mean) .* at_risk[k]; // the inner 0 averts overflow
-    }
+  for (k in 1 : K) {
+    vector[n] log_mean = log_dLambda[k] + log_relative_hazard(rep_vector(s[k], n), fixed, m0, m1, eta_12);
+    event_log_lik += dN[k] .* log_mean - exp(at_risk[k] .* log_mean) .* at_risk[k]; // the inner 0 averts overflow
   }
 }
 model {
@@ -101,8 +100,10 @@ model {
   y ~ normal(m0[subject] + m1[subject] .* t, sigma);
   target += sum(event_log_lik);
 
-  alpha_centring * alpha ~ prior(alpha_prior);
-  omega_centring * omega ~ prior(omega_prior);
+  vector[p] centred_alpha = alpha_centring * alpha;
+  vector[n_omega] centred_omega = omega_centring * omega;
+  centred_alpha ~ prior(alpha_prior);
+  centred_omega ~ prior(omega_prior);
   eta ~ prior(eta_prior);
   [sigma]' ~ prior(sigma_prior);
   sd_b ~ prior(sd_prior);
@@ -120,7 +121,7 @@ generated quantities {
   // S(T + horizon) / S(T) for the subject `who`. Its posterior mean is the dynamic prediction at the landmark T.
   vector[n_horizons] survival = rep_vector(1, n_horizons);
   for (k in 1 : K) {
-    vector[n] log_risk = log_relative_hazard(rep_vector(s[k], n), C * omega, m0, m1, association * eta);
+    vector[n] log_risk = log_relative_hazard(rep_vector(s[k], n), fixed, m0, m1, eta_12);
     for (h in 1 : n_horizons) {
       if (T[who] < s[k] && s[k] <= T[who] + horizon[h]) {
         survival[h] *= exp(-exp(log_dLambda[k] + log_risk[who]));

@@ -78,8 +78,10 @@ model {
   y ~ normal(f(u, phi, subject), sigma);
   target += sum(event_log_lik);
 
-  beta_centring * to_vector(beta) ~ prior(beta_prior);
-  omega_centring * omega ~ prior(omega_prior);
+  vector[3 * p] centred_beta = beta_centring * to_vector(beta);
+  vector[n_omega] centred_omega = omega_centring * omega;
+  centred_beta ~ prior(beta_prior);
+  centred_omega ~ prior(omega_prior);
   gamma ~ prior(gamma_prior);
   target += prior_lpdf([log(nu)]' | log_nu_prior) - log(nu);
   if (paper_priors) {

@@ -86,8 +86,10 @@ transformed parameters {
   vector[n] m0 = own[ : , 1];
   vector[n] m1 = q == 2 ? own[ : , q] : X1 * alpha;
   vector[K] log_lambda = level - dot_product(typical, append_row(omega, eta));
-  vector[n] event_log_lik = event .* (log_lambda[piece] + log_relative_hazard(T, C * omega, m0, m1, association * eta))
-    - cumulative_hazard(entry, T, rule, cut, log_lambda, C * omega, m0, m1, association * eta);
+  vector[n] fixed = C * omega;
+  vector[2] eta_12 = association * eta; // with 0 for an association that the model lacks
+  vector[n] event_log_lik = event .* (log_lambda[piece] + log_relative_hazard(T, fixed, m0, m1, eta_12))
+                            - cumulative_hazard(entry, T, rule, cut, log_lambda, fixed, m0, m1, eta_12);
 }
 model {
   matrix[q, q] L = diag_pre_multiply(sd_b, L_corr); // Sigma = L L'
@@ -95,8 +97,10 @@ model {
   y ~ normal(m0[subject] + m1[subject] .* t, sigma);
   target += sum(event_log_lik);
 
-  alpha_centring * alpha ~ prior(alpha_prior);
-  omega_centring * omega ~ prior(omega_prior);
+  vector[p] centred_alpha = alpha_centring * alpha;
+  vector[n_omega] centred_omega = omega_centring * omega;
+  centred_alpha ~ prior(alpha_prior);
+  centred_omega ~ prior(omega_prior);
   eta ~ prior(eta_prior);
   [sigma]' ~ prior(sigma_prior);
   sd_b ~ prior(sd_prior);
@@ -113,7 +117,6 @@ generated quantities {
   // S(T + horizon) / S(T) for the subject `who`. Its posterior mean is the dynamic prediction at the landmark T.
   vector[n_horizons] survival;
   for (h in 1 : n_horizons) {
-    vector[n] H = cumulative_hazard(T, T + horizon[h], rule, cut, log_lambda, C * omega, m0, m1, association * eta);
-    survival[h] = exp(-H[who]);
+    survival[h] = exp(-cumulative_hazard(T, T + horizon[h], rule, cut, log_lambda, fixed, m0, m1, eta_12)[who]);
   }
 }

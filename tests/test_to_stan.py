@@ -3,18 +3,22 @@
 import json
 import re
 
+import cmdstanpy
 import numpy as np
 import pytest
 import stanli
 
 import jmstan as jm
+from jmstan.cli import main
 from jmstan.cohort.reading import read_cohort
+from jmstan.engines.cmdstan_build import executable
 from jmstan.inference.diagnostics import mixing_table
 from jmstan.inference.posterior import Posterior
 from jmstan.maths.frozen import freeze
 from jmstan.stan.export import to_stan
 from jmstan.stan.plain import plain_program
 from jmstan.stan.plain_priors import NotCovered
+from jmstan.stan.source import read_program
 from tests.models import pbc_model, small_pbc
 from tests.options import MODELS, tables_for
 
@@ -133,3 +137,30 @@ def test_subjects_are_numbered_in_order_of_id(tmp_path):
     data = json.loads((tmp_path / "data.json").read_text())
     np.testing.assert_allclose(data["T"], subjects.years)
     assert data["subject"] == visits.id.tolist()
+
+
+def test_the_command_writes_the_same_files_and_keeps_an_edit(tmp_path, capsys):
+    visits, subjects = small_pbc()
+    visits.to_csv(tmp_path / "v.csv", index=False)
+    subjects.to_csv(tmp_path / "s.csv", index=False)
+    pbc_model().to_toml(tmp_path / "m.toml")
+    command = ["stan", tmp_path / "m.toml", "--visits", tmp_path / "v.csv", "--subjects", tmp_path / "s.csv"]
+    command = list(map(str, [*command, "-o", tmp_path / "out"]))
+    assert main(command) == 0
+    assert "patient data" in capsys.readouterr().err
+    expected = pbc_model().to_stan(tmp_path / "python", tmp_path / "v.csv", tmp_path / "s.csv").folder
+    assert all((tmp_path / "out" / path.name).read_bytes() == path.read_bytes() for path in expected.iterdir())
+    (tmp_path / "out" / "model.stan").write_text("model {}")
+    assert main(command) == 2
+    assert main([*command, "--overwrite"]) == 0
+
+
+@pytest.mark.cmdstan
+@pytest.mark.parametrize("name", ["weibull, slope(bili)", "intercept only", "no fixed effects"])
+def test_cmdstan_reads_the_files_as_stanli_does(name, tmp_path):
+    """Two of these have arrays without elements, which JSON writes ambiguously."""
+    to_stan(MODELS[name], tmp_path, *small_pbc())
+    source, data, inits = read_program("gaussian.stan"), tmp_path / "data.json", tmp_path / "inits.json"
+    theirs = cmdstanpy.CmdStanModel(exe_file=executable(source)).log_prob(inits, data, sig_figs=12)
+    program = stanli.Model(stan_code=source, data=data)
+    np.testing.assert_allclose(theirs.iloc[0, 1:], program.log_prob_grad(program.unconstrain(inits))[1], atol=1e-6)

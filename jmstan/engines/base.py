@@ -11,7 +11,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from jmstan.arrays import Array
-from jmstan.errors import EngineError
 from jmstan.stan.schema import schema_of, to_json
 from jmstan.stan.source import FAST
 
@@ -84,7 +83,4 @@ Engine = Callable[[Mapping[str, Any]], AbstractContextManager[Target]]
 
 def as_json(data: Mapping[str, Any]) -> str:
     """The fast program's data, checked against its data block."""
-    text = to_json(schema_of(FAST).checked({_WHITENING_NAMES.get(k, k): v for k, v in data.items()})).decode()
-    if "null" in text:
-        raise EngineError("The rough fit that starts the chains is not finite. Check the data for wild values.")
-    return text
+    return to_json(schema_of(FAST).checked({_WHITENING_NAMES.get(k, k): v for k, v in data.items()})).decode()

@@ -13,7 +13,7 @@ import numpy as np
 
 from jmstan.arrays import Array, Parameters
 from jmstan.cohort.cohort import Cohort
-from jmstan.errors import InputError
+from jmstan.errors import InputError, listing
 from jmstan.formula.design import Design
 from jmstan.formula.frame import Frame
 from jmstan.inference.table import ParameterTable
@@ -48,6 +48,8 @@ def plain_program(
     draft = _Draft(frozen, cohort, PlainPriors(table), {name: float(x[0]) for name, x in parameters.items()})
     write = draft.curve if isinstance(frozen.trajectories[0].marker, Curve) else draft.line
     file = write(table.law.covariance(parameters)[0], effects)
+    others = [row.name for row in table.free if row.name not in draft.names.values()]
+    require(not others, f"the parameters {listing(others)}")
     return PlainProgram(file, schema_of(file).checked(draft.data), draft.names, draft.inits)
 
 

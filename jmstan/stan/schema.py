@@ -13,6 +13,7 @@ import numpy as np
 import orjson
 
 from jmstan.arrays import Array
+from jmstan.errors import EngineError
 from jmstan.stan.source import read_program
 
 Data = dict[str, Any]
@@ -96,5 +97,8 @@ def schema_of(program: str) -> Schema:
 
 
 def to_json(data: Any) -> bytes:
-    """The standard library would take several times the time and memory. What is not finite becomes null."""
-    return orjson.dumps(data, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)
+    """The standard library would take several times the time and memory."""
+    text = orjson.dumps(data, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)
+    if b"null" in text:
+        raise EngineError("The rough fit that starts the chains is not finite. Check the data for wild values.")
+    return text
