@@ -110,6 +110,27 @@ def test_baseline_hazard_is_the_weibull_formula(normal_fit):
     )
 
 
+@pytest.mark.parametrize("baseline", ["cox", jm.Piecewise([2, 6]), "weibull"])
+def test_a_baseline_has_no_value_where_only_its_prior_could_give_one(baseline):
+    table = pd.DataFrame({"site": np.resize(["late", "short"], 600)})
+    table = table.assign(entry=3.0 * (table.site == "late"), end=np.where(table.site == "late", 9, 5))
+    flat = {name: x for name, x in TRUTH.items() if "event" not in name} | {
+        "baseline.log_rate": -2,
+        "baseline.shape": 1,
+    }
+    options = {"subjects": table, "times": np.arange(9), "follow_up": "end", "seed": 1, "truncate": False}
+    tables = jm.simulate(model("Surv(entry, years, death) ~ 1"), flat, **options)
+    fit = model("Surv(entry, years, death) ~ strata(site)", baseline=baseline).fit(*tables, **QUICK)
+    ours = fit.baseline_hazard([1, 4, 7]).set_index(["stratum", "time"])
+    nobody = [("late", 1), ("short", 7)]
+    assert list(ours.index[ours.flag == "nobody was at risk"]) == nobody
+    assert list(ours.index[ours.hazard.isna()]) == ([] if baseline == "weibull" else nobody)
+    np.testing.assert_allclose(ours.hazard.drop(nobody), np.exp(-2), rtol=0.5)
+    assert ours.cumulative["short", 4] == pytest.approx(4 * np.exp(-2), rel=0.3)
+    assert ours.cumulative["late", 7] == pytest.approx((7 if baseline == "weibull" else 4) * np.exp(-2), rel=0.4)
+    assert np.isnan(ours.cumulative["short", 7]) == (baseline != "weibull")
+
+
 def test_loo_agrees_with_refitting_without_the_subject():
     visits, subjects = small_pbc()
     priors = dict.fromkeys(("event.value(bili)", "event.slope(bili)"), "student_t(3, 0, 3)")

@@ -102,10 +102,12 @@ def survival_check(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 @styled
 def baseline(fits: Fits, *, cumulative: bool = True, ax: Axes | None = None) -> Axes:
-    """The baseline hazard's integral, or the hazard itself, with 95% bands."""
+    """The baseline hazard's integral, or the hazard itself, with 95% bands, where anybody was at risk."""
     ax, column, number = one_axes(ax), "cumulative" if cumulative else "hazard", 0
     for name, fit in named(fits).items():
-        for cause, of_cause in _by(fit.baseline_hazard(), "cause"):
+        table = fit.baseline_hazard()
+        table.loc[table.flag != "", table.filter(like=column).columns] = np.nan
+        for cause, of_cause in _by(table, "cause"):
             for stratum, rows in _by(of_cause, "stratum"):
                 label = ", ".join(filter(None, [name, cause, stratum])) or None
                 band(
