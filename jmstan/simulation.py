@@ -15,7 +15,9 @@ from jmstan.baselines import Cox
 from jmstan.cohort.cohort import Cohort, Measurements
 from jmstan.cohort.measurements import option_values
 from jmstan.cohort.reading import read_histories
+from jmstan.cohort.sources import each_table
 from jmstan.errors import InputError, check_count, check_names, listing, lists_arguments
+from jmstan.files.frames import as_frame
 from jmstan.fit import Fit
 from jmstan.formula.evaluate import evaluate_numbers
 from jmstan.formula.frame import Frame
@@ -46,6 +48,7 @@ def simulate(
     """A simulated cohort, as the visit and subject tables that `fit` takes.
 
     model: a model, or a fit, whose knots and levels are then used and whose means fill in missing parameters.
+        Labels that no formula names come from its training tables, or else are "censored", "event" and "other".
     parameters: values by summary name. A Cox baseline also takes "baseline.increments".
     subjects: a number, or a table of ids and covariates. With Surv(entry, exit, status) it has the entry column,
         and may have a row for each change of a covariate.
@@ -57,14 +60,17 @@ def simulate(
         With False it runs from entry and everyone enters, which is the model that `fit` assumes.
     """
     fit, model = (model, model.model) if isinstance(model, Fit) else (None, model)
-    if not isinstance(subjects, pd.DataFrame):
+    if not _is_table(subjects):
         check_count("subjects", subjects, 1, limits.SUBJECTS)
         subjects = pd.DataFrame({model.id: np.arange(1, subjects + 1)})
+    subjects = as_frame(subjects)
     if model.id not in subjects:
         subjects = subjects.assign(**{model.id: np.arange(1, len(subjects) + 1)})
-    labels: Labels = {}
-    planned = _planned_visits(model, subjects, times, labels)
-    cohort = read_histories(model, planned, subjects, fit.frozen.changing if fit else None)
+    planned, labels = _planned_visits(model, subjects, times), _training_labels(fit)
+    # Only the layout is read. A model learns it from the visits that have a value, and any valid one will do.
+    ones = np.ones(len(planned))
+    planned = planned.assign(**{m.name: np.nan if fit else invert(m.response, ones, {}) for m in model.marker_list})
+    cohort = read_histories(model, planned, subjects, fit.frozen.training.layout if fit else None)
     frozen = fit.frozen if fit else freeze_designs(model, cohort)
     values = _parameters(
         frozen, average_draws(fit.draws.flat) if fit else {}, {} if parameters is None else dict(parameters)
@@ -87,13 +93,26 @@ def simulate(
     return _visit_table(frozen, cohort, planned, values, effects, exit_time, labels, rng), table
 
 
-def _planned_visits(model: JointModel, subjects: pd.DataFrame, times: Any, labels: Labels) -> pd.DataFrame:
-    if not isinstance(times, pd.DataFrame):
-        ids = subjects[[model.id]].drop_duplicates()
-        check_count("The number of planned visits", len(ids) * np.size(times), 1, limits.VISITS)
-        times = ids.merge(pd.DataFrame({model.time: np.ravel(times)}), how="cross")
-    # Any valid value will do: only the layout is read.
-    return times.assign(**{each.name: invert(each.response, np.ones(len(times)), labels) for each in model.marker_list})
+def _is_table(given: Any) -> bool:
+    return hasattr(given, "columns")
+
+
+def _planned_visits(model: JointModel, subjects: pd.DataFrame, times: Any) -> pd.DataFrame:
+    if _is_table(times):
+        return as_frame(times)
+    ids = subjects[[model.id]].drop_duplicates()
+    check_count("The number of planned visits", len(ids) * np.size(times), 1, limits.VISITS)
+    return ids.merge(pd.DataFrame({model.time: np.ravel(times)}), how="cross")
+
+
+def _training_labels(fit: Fit | None) -> Labels:
+    """Each column's values in training, commonest first, so that the fit can read what is simulated from it."""
+    labels: dict[str, list[Any]] = {}
+    if fit and fit.tables:
+        each_table(
+            lambda table: labels.update({name: list(x.value_counts().index) for name, x in table.items()}), fit.tables
+        )
+    return labels
 
 
 def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]) -> dict[str, Array]:

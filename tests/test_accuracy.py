@@ -148,7 +148,9 @@ def test_cross_validation_keeps_each_subject_out_of_its_own_fit():
         evaluation = jm.cross_validate(pbc_model(), visits, table, landmark=2, horizon=3, folds=3, workers=1, **QUICK)
         return evaluation.predictions.set_index(["model", "id"]).risk
 
-    before, after = risks(subjects), risks(subjects.assign(years=subjects.years.where(subjects.id != 2, 20)))
+    # The folds follow the order of the exits, which a later exit for the last subject keeps.
+    last = subjects.id[subjects.years.idxmax()]
+    before, after = risks(subjects), risks(subjects.assign(years=subjects.years.where(subjects.id != last, 20)))
     assert len(before) == 2 * (subjects.years > 2).sum()
-    assert before["joint", 2] == pytest.approx(after["joint", 2], rel=1e-9)
+    assert before["joint", last] == pytest.approx(after["joint", last], rel=1e-9)
     assert 0.5 < (abs(before["joint"] - after["joint"]) > 1e-9).mean() < 0.8

@@ -10,7 +10,7 @@ from scipy import stats
 from statsmodels.duration.hazard_regression import PHReg
 
 import jmstan as jm
-from jmstan.cohort.reading import read_cohort
+from jmstan.cohort.reading import Rules, read_cohort
 from jmstan.maths.frozen import freeze
 from jmstan.validation.cox_regression import NotEstimableError, PartialLikelihood
 from jmstan.validation.landmark_cox import landmark_predictions
@@ -18,8 +18,8 @@ from tests.models import LINE, QUICK, pbc_model, rich_pbc, shared_table, start_s
 from tests.options import CAUSES
 
 
-def comparator(model, visits, subjects, landmark, horizon):
-    cohort = read_cohort(model, visits, subjects)
+def comparator(model, visits, subjects, landmark, horizon, trust=()):
+    cohort = read_cohort(model, visits, subjects, Rules(trust=trust))
     return landmark_predictions(freeze(model, cohort), cohort, cohort, landmark, horizon).set_index("id")
 
 
@@ -124,7 +124,8 @@ def test_a_level_without_events_is_estimable_but_perfect_separation_is_not(pbc):
     assert_close(ours[table.index], lifelines_risks(table), 2e-3)
     assert ours[subjects.id[spared]].max() < 0.01
 
-    ours = comparator(pbc_model("oracle + value(bili)"), visits, subjects.assign(oracle=-subjects.years.rank()), 9, 0.5)
+    subjects["oracle"] = -subjects.years.rank()
+    ours = comparator(pbc_model("oracle + value(bili)"), visits, subjects, 9, 0.5, trust=("oracle",))
     assert ours.risk.isna().all() and "separate the training events" in ours.flag.iloc[0]
 
 

@@ -5,7 +5,7 @@ from scipy import stats
 
 import jmstan as jm
 from tests import brute_force
-from tests.models import LINE
+from tests.models import LINE, QUICK, small_pbc
 
 TRUTH = {
     **{"bili.Intercept": 0.5, "bili.year": 0.2, "bili.sigma": 0.3, "sd(bili.Intercept)": 1.0, "sd(bili.year)": 0.2},
@@ -46,7 +46,7 @@ def test_simulated_parts_follow_their_laws():
             {"baseline": jm.Spline([4, 8])},
             {f"baseline.spline[{k + 1}]": x for k, x in enumerate([-5, -4.5, -4, -4, -4.2])},
         ),
-        ({"baseline": jm.Cox(np.arange(1, 17) / 2)}, {"baseline.increments": np.full(16, 0.01)}),
+        ({"baseline": jm.Cox(np.arange(1, 401) / 50)}, {"baseline.increments": np.full(400, 0.0004)}),
     ],
 )
 def test_a_fit_recovers_the_simulated_values(options, more):
@@ -131,6 +131,16 @@ def test_any_condition_can_be_a_status_or_a_binary_marker(status, codes):
     plain, coded = simulated("y", "status"), simulated('I(y == "Yes")', status)
     assert list(coded[0].y) == ["Yes" if y else "other" for y in plain[0].y]
     assert list(coded[1].status) == [codes[event] for event in plain[1].status]
+
+
+def test_a_fit_simulates_the_labels_and_codes_that_it_was_trained_on():
+    visits, subjects = small_pbc()
+    visits, subjects = visits.assign(fluid=np.where(visits.bili > 3, "Yes", "No")), subjects.eval("code = death + 1")
+    marker = jm.Marker('I(fluid != "No") ~ 1 + (1 | id)', family="bernoulli")
+    fit = jm.JointModel(marker, "Surv(years, code == 2) ~ value(fluid)", "year").fit(visits, subjects, **QUICK)
+    visits, subjects = jm.simulate(fit, subjects=100, times=[0, 1, 2, 4], follow_up=8, seed=1)
+    assert set(visits.fluid) == {"Yes", "No"} and set(subjects.code) == {1, 2}
+    assert fit.evaluate(visits, subjects, landmark=2, horizon=4, draws=16).accuracy(2).auc > 0.6
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jmstan.arrays import Array, Parameters, average_draws
-from jmstan.checks.subjects import by_id, posterior_mean, visit_rows
+from jmstan.checks.subjects import posterior_mean, visit_rows
 from jmstan.errors import check_names
 from jmstan.families.continuous import Normal
 from jmstan.maths.hazard import HazardAt
@@ -24,7 +24,7 @@ def residuals(fit: Fit, kind: str) -> pd.DataFrame:
     check_names("kind of residual", [kind], KINDS)
     cohort, parameters = fit.training(), average_draws(fit.draws.flat)
     if kind in KINDS[2:]:
-        return by_id(_event_residuals(fit, kind, parameters))
+        return cohort.in_order(_event_residuals(fit, kind, parameters))
     effects, tables = fit.draws.with_effects()[1].mean(axis=(2, 3), dtype=float), []
     for number, marker in enumerate(Likelihood.of_markers(fit.frozen, cohort).markers):
         mean = marker.signal.linearise(parameters, effects * (kind == "subject"))[0]
@@ -35,7 +35,7 @@ def residuals(fit: Fit, kind: str) -> pd.DataFrame:
             covariance = fit.frozen.effects.covariance(parameters)[0][marker.signal.effects, marker.signal.effects]
             standardised = _innovations(marker, parameters, effects, covariance) + 0 * residual
         tables.append(visit_rows(fit, number).assign(fitted=fitted, residual=residual, standardised=standardised))
-    return by_id(pd.concat(tables))
+    return cohort.in_order(pd.concat(tables))
 
 
 def _innovations(marker: MarkerTerm, parameters: Parameters, effects: Array, covariance: Array) -> Array:

@@ -58,7 +58,3 @@ def visit_outliers(fit: Fit) -> pd.DataFrame:
     if not tables:
         raise InputError("Outlier scores of visits need a marker with Gaussian or t errors.")
     return fit.training().in_order(pd.concat(tables))
-
-
-def by_id(table: pd.DataFrame) -> pd.DataFrame:
-    return table.sort_values("id", kind="stable", ignore_index=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from jmstan.formula.evaluate import constant, evaluate_numbers
 from jmstan.formula.frame import Frame
 from jmstan.formula.syntax import Call, Name, Node, is_call, names_in, walk
 
-# The labels of each text column that a fit has seen.
-Labels = Mapping[str, Sequence[str]]
+# Values that a fit has seen in each column.
+Labels = Mapping[str, Sequence[Any]]
+MOST_SEEN = 20
 _COMPARISONS = ("==", "!=", "%in%", "<", "<=", ">", ">=")
 _UNARY: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(["(", "I", "+", "as.numeric"], np.positive),
@@ -81,7 +83,7 @@ def condition_columns(
     return {name: column.to_numpy()[holding] for name, column in pd.concat(chosen).items()}
 
 
-def _candidates(name: str, conditions: Sequence[Node], labels: Sequence[str]) -> list[Any]:
+def _candidates(name: str, conditions: Sequence[Node], labels: Sequence[Any]) -> list[Any]:
     """Values of a column that lie on each side of everything that it is compared with."""
     constants = [
         value
@@ -93,6 +95,7 @@ def _candidates(name: str, conditions: Sequence[Node], labels: Sequence[str]) ->
         for value in np.ravel(constant(side)).tolist()
     ]
     if any(isinstance(value, str) for value in constants):
-        return list(dict.fromkeys([*map(str, constants), *labels]))
-    numbers = [0, 1, *constants, *(value + step for step in (1, -1) for value in constants)]
+        return list(dict.fromkeys(map(str, [*constants, *labels])))
+    seen = [float(value) for value in labels[:MOST_SEEN] if isinstance(value, Real)]
+    numbers = [*seen, 0, 1, *constants, *(value + step for step in (1, -1) for value in constants)]
     return list(dict.fromkeys(value if value % 1 else int(value) for value in numbers))

@@ -11,7 +11,7 @@ from jmstan import limits
 from jmstan.arrays import Array
 from jmstan.baselines import Cox
 from jmstan.cohort.cohort import Cohort
-from jmstan.cohort.schema import LOGICAL, Layout
+from jmstan.cohort.schema import LOGICAL
 from jmstan.cohort.training import Training, VisitPattern, describe_layout, fingerprint, merge_spans, short_records
 from jmstan.errors import InputError, listing
 from jmstan.families import make_family
@@ -79,10 +79,6 @@ class FrozenModel:
         """The times at which some Cox baseline jumps."""
         times = [hazard.baseline.jumps.imag for hazard in self.hazards if isinstance(hazard.baseline, Cox)]
         return np.unique(np.concatenate([np.empty(0), *times]))
-
-    @property
-    def changing(self) -> Layout:
-        return self.training.layout
 
     def _hazard(self, number: int) -> Hazard:
         cause = self.model.causes[number]

@@ -21,13 +21,6 @@ def at_risk(cohort: Cohort, landmark: float) -> Array:
     return np.flatnonzero(at_most(cohort.follow_up.entry, landmark) & ~at_most(cohort.follow_up.exit, landmark))
 
 
-def landmark_risks(frozen: FrozenModel, training: Cohort, new: Cohort, landmark: float, horizon: float) -> Array:
-    """(causes, subjects of `new` at risk); NaN when the training data cannot support the model."""
-    return (
-        landmark_predictions(frozen, training, new, landmark, horizon).risk.to_numpy().reshape(len(frozen.hazards), -1)
-    )
-
-
 def landmark_predictions(
     frozen: FrozenModel, training: Cohort, new: Cohort, landmark: float, horizon: float
 ) -> pd.DataFrame:
