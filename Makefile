@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
-.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry
+.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry curves
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -39,6 +39,9 @@ calibration: $(READY_DEV)
 
 delayed-entry: $(READY_DEV)
 	$(BIN)/python studies/delayed_entry.py
+
+curves: $(READY_DEV)
+	$(BIN)/python studies/curves.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jmstan needs Python 3.11 or later; try make PYTHON=python3.11")'

@@ -1,6 +1,7 @@
 """The plain programs beside the fast one: the same posterior on both engines, and the speed of each.
 
 usage: python -m benchmarks.collection [PROGRAM ...]     compare; the exit code is 1 if a check fails
+       python -m benchmarks.collection --larger          the same on larger cohorts, with stanli alone
        python -m benchmarks.collection --examples        write stan_models/examples/ anew
 """
 
@@ -8,6 +9,7 @@ import os
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -32,7 +34,11 @@ R_HAT, ESS, MOST_Z = 1.01, 400, 4.0
 
 
 def example(name):
-    """The model and tables behind a program's example data."""
+    """The model and tables behind a program's example data, or a larger case."""
+    if name == "gaussian-graft":
+        return replace(jm.datasets.GRAFT_MODEL, effects="normal", errors="normal"), *jm.datasets.graft()
+    if name == "robust-pbc":
+        return example("robust")[0], *jm.datasets.pbc()
     if name == "nonlinear":
         return jm.datasets.perfusion_model(priors="murawska"), *jm.datasets.perfusion(KIDNEYS, ERROR_VARIANCE)
     links, options = {
@@ -85,7 +91,7 @@ def run_fast(name, files, engine):
     fit, seconds = timed(lambda: model.fit(visits, subjects, seed=1, engine=engine, cores=1, require_convergence=False))
     data = pd.read_json(files.folder / "data.json", typ="series", precise_float=True)
     who = subjects.sort_values("id").iloc[[data.who - 1]]
-    history = visits[visits.id.isin(who.id)], who[["id", *{"trt", "age"} & {*who}]]
+    history = visits[visits.id.isin(who.id)], who.drop(columns=["years", "death", "failure"], errors="ignore")
     risk = fit.predict(*history, landmark=data["T"][data.who - 1], horizon=data.horizon[1], seed=1).risk.item()
     named = {name: fit.draws.parameters[name] for name in files.names.values()}
     return named, 1 - risk, fit.diagnostics.divergences, seconds
@@ -96,10 +102,10 @@ def summarise(draws):
     return pd.DataFrame(moments).join(mixing_table(draws))
 
 
-def compare(name):
+def compare(name, engines=ENGINES):
     """Each run against the first. z is the largest gap between two means, in its Monte Carlo standard errors."""
     rows, reference = {}, None
-    for engine in ENGINES:
+    for engine in engines:
         with tempfile.TemporaryDirectory() as folder:
             files = write_example(name, Path(folder))
             runs = {"fast": run_fast(name, files, engine), "plain": run_plain(files, engine)}
@@ -130,6 +136,9 @@ if __name__ == "__main__":
         for name in programs:
             with tempfile.TemporaryDirectory() as folder:
                 shutil.copy(write_example(name, folder).folder / "data.json", STAN_MODELS / "examples" / f"{name}.json")
+    elif sys.argv[1:] == ["--larger"]:
+        passed = [compare(name, ["stanli"]) for name in ("robust-pbc", "gaussian-graft")]
+        sys.exit(not all(passed))
     elif not set(sys.argv[1:]) <= set(cases):
         sys.exit(f"The programs are: {' '.join(cases)}")
     else:
