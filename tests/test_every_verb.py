@@ -239,8 +239,10 @@ def check_survival(study):
 @verb
 def check_markers(study):
     for marker, table in study.fit.check_markers().groupby("marker"):
-        is_count = f"{marker}.sigma" not in study.kind.truth
-        assert_within_bands(table, np.where(is_count & (table.statistic != "mean"), 0.5, 1e-9))
+        # A quantile of counts, or at a detection limit, can have a band of no width and still move.
+        sigma, visits = study.kind.truth.get(f"{marker}.sigma"), len(study.visits) / table.time.nunique()
+        step = 0.5 if sigma is None else 2 * sigma / np.sqrt(visits) * study.is_censored
+        assert_within_bands(table, step * (table.statistic != "mean") + 1e-9)
         first = table.query("statistic == 'mean'").iloc[0]
         if first.time == 0 and not study.is_censored:
             assert first.observed == pytest.approx(study.values(study.visits.query("t == 0"), marker).mean())
