@@ -15,6 +15,7 @@ lint: $(READY_DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # BENCH names the parts; docs/performance.md lists them.
 BENCH ?= prototype

@@ -21,12 +21,12 @@ import stanli
 
 import jmstan as jm
 from benchmarks.measure import show, timed
-from jmstan.engines import ENGINES
-from jmstan.engines.cmdstan_build import executable
 from jmstan.inference.diagnostics import mixing_table
-from jmstan.inference.program import stan_source
-from jmstan.resources import STAN_MODELS
-from jmstan.stan.export import to_stan
+from jmstan.output.stan_files import to_stan
+from jmstan.stan.engines import ENGINES
+from jmstan.stan.engines.cmdstan_build import executable
+from jmstan.stan.program import stan_source
+from jmstan.support.resources import STAN_MODELS
 
 PATIENTS, KIDNEYS, ERROR_VARIANCE = 100, 150, 0.25
 WARMUP, DRAWS = 500, 2000

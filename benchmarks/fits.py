@@ -34,12 +34,14 @@ def against_jmbayes2(*cases, seeds=1):
 
 
 def models():
-    variants = [(laws, "weibull") for laws in ("nn", "nt", "tn", "tt", "ts")]
+    variants = [(distributions, "weibull") for distributions in ("nn", "nt", "tn", "tt", "ts")]
     variants += [("nn", baseline) for baseline in ("piecewise", "spline", "cox")]
     for size, course in itertools.product((300, 3000), ("line", "spline")):
         rows = {
-            f"{laws} {baseline}": alone(fit, f"pbc:{size} {laws} slope {course}", options=SHORT, baseline=baseline)
-            for laws, baseline in variants
+            f"{distributions} {baseline}": alone(
+                fit, f"pbc:{size} {distributions} slope {course}", options=SHORT, baseline=baseline
+            )
+            for distributions, baseline in variants
         }
         show(f"Short fits to {size} simulated subjects, each with a {course}", rows)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from jmstan.model import JointModel
-from jmstan.resources import DATA
-from jmstan.simulation import simulate
+from jmstan.api.model import JointModel
+from jmstan.predict.simulation import simulate
 from jmstan.spec.markers import Curve
+from jmstan.support.resources import DATA
 
 Tables = tuple[pd.DataFrame, pd.DataFrame]
 

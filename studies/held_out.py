@@ -49,4 +49,6 @@ if __name__ == "__main__":
         rows = jm.cross_validate(model, *tables, **options).predictions
         print(f"{name}: {rows.id[rows.risk.isna()].nunique()} of {rows.id.nunique()} subjects lose a risk")
         reasons = rows.flag.str.replace(r" \(.*?\)|the fit did not converge", "", regex=True).str.split("; ").explode()
-        print(pd.Series(reasons[reasons != ""]).value_counts().div(len(rows)).round(3).to_string(header=False), flush=True)
+        print(
+            pd.Series(reasons[reasons != ""]).value_counts().div(len(rows)).round(3).to_string(header=False), flush=True
+        )

@@ -25,13 +25,13 @@ def grid(p, centre, width, points=301):
 def log_markers_and_effects(p, time, y, level, slope):
     sd, rho = np.array([p["sd(bili.Intercept)"], p["sd(bili.year)"]]), p["cor(bili.Intercept, bili.year)"]
     mean, scale = [p["bili.Intercept"], p["bili.year"]], np.outer(sd, sd) * [[1, rho], [rho, 1]]
-    law = (
+    distribution = (
         stats.multivariate_t(mean, scale, p["effects.df"])
         if "effects.df" in p
         else stats.multivariate_normal(mean, scale)
     )
     errors = stats.t(p["bili.df"], scale=p["bili.sigma"]) if "bili.df" in p else stats.norm(scale=p["bili.sigma"])
-    return law.logpdf(np.dstack([level, slope])) + sum(
+    return distribution.logpdf(np.dstack([level, slope])) + sum(
         errors.logpdf(v - level - slope * t) for t, v in zip(time, y, strict=True)
     )
 

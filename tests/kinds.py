@@ -1,6 +1,6 @@
 """Every kind of model, with the values from which its cohorts are simulated. A new option joins by one row of KINDS.
 
-tests/test_every_verb.py fits each row, and holds everything that can be asked of the fit to those values.
+tests/api/test_every_verb.py fits each row, and holds everything that can be asked of the fit to those values.
 """
 
 from collections.abc import Callable

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from jmstan.cli.arguments import make_parser
-from jmstan.errors import ConvergenceError, EngineError, InputError
+from jmstan.support.errors import ConvergenceError, EngineError, InputError
 
 BAD_INPUT, NOT_CONVERGED, ENGINE_FAILED, INTERRUPTED = 2, 3, 4, 130
 
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         from jmstan.cli import commands, outputs
-        from jmstan.storage import writing_to
+        from jmstan.support.storage import writing_to
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"jmstan: note: {message}", file=sys.stderr)

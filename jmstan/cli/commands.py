@@ -12,10 +12,11 @@ import pandas as pd
 
 import jmstan as jm
 from jmstan.cli.outputs import save_picture, simulated_paths
-from jmstan.cohort.sources import open_tables
-from jmstan.errors import ConvergenceError, EngineError, InputError, check_names, listing
-from jmstan.files.reading import read_table
-from jmstan.files.writing import write_table
+from jmstan.data.files.reading import read_table
+from jmstan.data.files.writing import write_table
+from jmstan.data.sources import open_tables
+from jmstan.spec.model import Specification
+from jmstan.support.errors import ConvergenceError, EngineError, InputError, check_names, listing
 
 _EFFORT = ("seed", "draws", "check_units", "trust", "workers", "client")
 DEMO_PATIENT, DEMO_LANDMARKS, DEMO_HORIZON = 93, [1, 3, 5], 5
@@ -161,7 +162,7 @@ def batch(given: Namespace) -> None:
         raise ConvergenceError(f"{(~fits.converged).sum()} of {len(fits)} fits did not converge.")
 
 
-def _tables(given: Namespace, model: jm.JointModel, prefix: str = "") -> tuple[Any, str | None]:
+def _tables(given: Namespace, model: Specification, prefix: str = "") -> tuple[Any, str | None]:
     files, subjects = getattr(given, f"{prefix}visits"), getattr(given, f"{prefix}subjects")
     by_marker = dict(
         file.split("=", 1)

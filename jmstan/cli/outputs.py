@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from jmstan.errors import InputError, check_names
-from jmstan.files.writing import WRITABLE
-from jmstan.storage import replacing
+from jmstan.data.files.writing import WRITABLE
+from jmstan.support.errors import InputError, check_names
+from jmstan.support.storage import replacing
 
 _INPUTS = (
     "model",

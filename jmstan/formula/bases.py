@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.interpolate import BSpline
 
-from jmstan import limits
-from jmstan.arrays import Array
-from jmstan.errors import InputError
+from jmstan.support import limits
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError
 
 State = dict[str, Any]
 

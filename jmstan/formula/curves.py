@@ -12,9 +12,9 @@ import numpy as np
 import sympy
 from scipy import special
 
-from jmstan.arrays import Array
-from jmstan.errors import InputError, unknown
 from jmstan.formula.syntax import Call, Constant, Name, Node, names_in
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError, unknown
 
 _TIME = sympy.Symbol("time", real=True)
 _LARGEST_NUMBER = 1e100

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jmstan import limits
-from jmstan.arrays import Array
-from jmstan.errors import InputError, listing
-from jmstan.formula.evaluate import Memory, evaluate, evaluate_numbers
+from jmstan.formula.evaluate import Memory, Shape, evaluate, evaluate_numbers
 from jmstan.formula.frame import Frame, as_labels
 from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, walk
 from jmstan.formula.terms import Term, factors_of
+from jmstan.support import limits
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError, listing
 
 _STEP = 1e-30
 
@@ -102,7 +102,7 @@ class Design:
             if not isinstance(part, Call) or time not in names_in(part):
                 continue
             if is_call(part, "ns", "bs") and part.arguments[0] == Name(time):
-                found += [np.full(len(frame), knot) for knot in self.memory[f"basis {part}"]["knots"]]
+                found += [np.full(len(frame), knot) for knot in self.memory.bases[str(part)]["knots"]]
             elif is_call(part, "<", "<=", ">", ">=", "pmin", "pmax", "abs"):
                 # Exact when the switch is linear in time. Otherwise a harmless extra cut.
                 switch = Call("-", (*part.children, Constant(0.0))[:2])
@@ -111,11 +111,11 @@ class Design:
                 found.append(at - np.divide(here, on - here, out=np.zeros(len(frame)), where=on != here))
         return found
 
-    def _levels(self, factor: Node) -> list[str] | None:
-        return None if factor in self.placeholders else self.memory[f"shape {factor}"].get("levels")
+    def _levels(self, factor: Node) -> tuple[str, ...] | None:
+        return None if factor in self.placeholders else self.memory.shapes[str(factor)].levels or None
 
     def _is_condition(self, factor: Node) -> bool:
-        return factor not in self.placeholders and self.memory[f"shape {factor}"].get("condition", False)
+        return factor not in self.placeholders and self.memory.shapes[str(factor)].condition
 
     def _atoms(self, factor: Node) -> list[Atom]:
         text = factor.text if isinstance(factor, Name) else str(factor)
@@ -123,7 +123,7 @@ class Design:
             names = self.placeholders[factor]
         elif (levels := self._levels(factor)) is not None:
             names = [f"{text}[{level}]" for level in levels]
-        elif (count := self.memory[f"shape {factor}"]["columns"]) > 1:
+        elif (count := self.memory.shapes[str(factor)].columns) > 1:
             names = [f"{text}[{position + 1}]" for position in range(count)]
         else:
             names = [text]
@@ -134,11 +134,10 @@ def _false_and_true(condition: Atom) -> list[Atom]:
     return [Atom(condition.factor, k, f"{condition.name}[{text}]") for k, text in enumerate(("FALSE", "TRUE"))]
 
 
-def learn_shape(factor: Node, frame: Frame, memory: Memory, is_grouping: bool = False) -> Memory:
-    """`is_grouping`: a condition that parts subjects into two groups, and so is coded as a factor is."""
+def learn_shape(factor: Node, frame: Frame, memory: Memory, is_grouping: bool = False) -> Shape:
     values = evaluate(factor, frame, memory, learning=True)
     if not isinstance(values, pd.Categorical):
-        return {"columns": 1 if values.ndim == 1 else values.shape[1], "condition": is_grouping}
+        return Shape((), 1 if values.ndim == 1 else values.shape[1], is_grouping)
     levels = [str(level) for level in values.remove_unused_categories().categories]
     if len(levels) > limits.FACTOR_LEVELS:
         raise InputError(
@@ -147,12 +146,12 @@ def learn_shape(factor: Node, frame: Frame, memory: Memory, is_grouping: bool = 
         )
     if len(levels) == 1:
         raise InputError(f"{factor} is constant (always {levels[0]!r}), so it has no effect. Remove it.")
-    return {"levels": levels}
+    return Shape(tuple(levels))
 
 
 def level_codes(factor: Node, frame: Frame, memory: Memory) -> Array:
     """Each row's position among the levels seen in training."""
-    levels = memory[f"shape {factor}"]["levels"]
+    levels = memory.shapes[str(factor)].levels
     values = evaluate(factor, frame, memory)
     values = as_labels(values if isinstance(values, pd.Categorical) else np.real(values))
     codes = pd.Index(levels).get_indexer(values.categories)[values.codes]

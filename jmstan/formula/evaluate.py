@@ -9,19 +9,35 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array
-from jmstan.errors import InputError, check_names, listing, unknown
-from jmstan.formula.bases import BASES
+from jmstan.formula.bases import BASES, State
 from jmstan.formula.frame import Column, Frame, as_labels, names_level
 from jmstan.formula.syntax import Call, Constant, Name, Node, names_in, walk
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError, check_names, listing, unknown
 
-# What the bases and factors learned from the training data, by the text of their expression.
-Memory = dict[str, Any]
+
+@dataclass(frozen=True)
+class Shape:
+    """What a factor of a formula gives: levels, or so many columns of numbers."""
+
+    levels: tuple[str, ...] = ()
+    columns: int = 1
+    condition: bool = False  # it parts subjects into two groups, and is coded as levels are
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a formula learned from the training data, by the text of each expression."""
+
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    bases: dict[str, State] = field(default_factory=dict)
+
 
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": lambda x, y=0.0: x + y,
@@ -118,11 +134,11 @@ def check(node: Node) -> None:
             raise InputError(f"{call}: {error}.") from None
 
 
-def evaluate(node: Node, frame: Frame, memory: Memory, learning: bool = False) -> Column:
+def evaluate(node: Node, frame: Frame, memory: Memory | None = None, learning: bool = False) -> Column:
     """A column, or a matrix for a basis. Anything not finite is an error that names its subjects."""
     try:
         with np.errstate(all="ignore"):
-            values = _evaluate(node, frame, memory, learning)
+            values = _evaluate(node, frame, memory or Memory(), learning)
         if isinstance(values, pd.Categorical):
             return values
         values = _numbers(node, values, frame)
@@ -136,8 +152,8 @@ def evaluate(node: Node, frame: Frame, memory: Memory, learning: bool = False) -
     return values
 
 
-def evaluate_numbers(node: Node, frame: Frame, memory: Memory, learning: bool = False) -> Array:
-    return _numbers(node, evaluate(node, frame, memory, learning), frame)
+def evaluate_numbers(node: Node, frame: Frame, memory: Memory | None = None) -> Array:
+    return _numbers(node, evaluate(node, frame, memory), frame)
 
 
 def constant(node: Node) -> Any:
@@ -145,7 +161,7 @@ def constant(node: Node) -> Any:
     check(node)
     if names_in(node):
         raise InputError(f"{node} must be a constant.")
-    return _evaluate(node, Frame({}, np.empty(0, int), pd.Index([])), {}, learning=False)
+    return _evaluate(node, Frame({}, np.empty(0, int), pd.Index([])), Memory(), learning=False)
 
 
 def _keywords(call: Call) -> dict[str, Node]:
@@ -166,10 +182,10 @@ def _evaluate(node: Node, frame: Frame, memory: Memory, learning: bool) -> Any:
         return ARITHMETIC[node.function](*numbers, **options)
     x = _numbers(node.arguments[0], values[0], frame)
     _check_finite(node.arguments[0], x, frame)
-    basis, key = BASES[node.function](*values[1:], **options), f"basis {node}"
-    if learning and key not in memory:
-        memory[key] = basis.learn(x)
-    return basis.apply(x, memory[key])
+    basis, key = BASES[node.function](*values[1:], **options), str(node)
+    if learning and key not in memory.bases:
+        memory.bases[key] = basis.learn(x)
+    return basis.apply(x, memory.bases[key])
 
 
 def _numbers(node: Node, values: Any, frame: Frame) -> Any:

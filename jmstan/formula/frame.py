@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array
-from jmstan.errors import listing
+from jmstan.support.arrays import Array
+from jmstan.support.errors import listing
 
 # A float array, or a pandas Categorical of labels.
 Column = Any

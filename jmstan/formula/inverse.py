@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array
-from jmstan.errors import InputError, listing
 from jmstan.formula.evaluate import constant, evaluate_numbers
 from jmstan.formula.frame import Frame
 from jmstan.formula.syntax import Call, Name, Node, is_call, names_in, walk
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError, listing
 
 # Values that a fit has seen in each column.
 Labels = Mapping[str, Sequence[Any]]
@@ -76,7 +76,7 @@ def condition_columns(
             for name, x in table.items()
         }
         frame = Frame(columns, np.arange(len(table)), table.index)
-        truth = np.column_stack([evaluate_numbers(node, frame, {}, learning=True) for node in conditions])
+        truth = np.column_stack([evaluate_numbers(node, frame) for node in conditions])
         if not (fits := (truth == wanted).all(axis=1)).any():
             raise InputError(f"Cannot simulate {listing(conditions)}: found no values that tell the outcomes apart.")
         chosen.append(table[fits][:1])

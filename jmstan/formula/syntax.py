@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from jmstan import limits
-from jmstan.errors import InputError
+from jmstan.support import limits
+from jmstan.support.errors import InputError
 
 _WORD = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
 _TOKEN = re.compile(

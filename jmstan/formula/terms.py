@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jmstan import limits
-from jmstan.errors import InputError
 from jmstan.formula.syntax import Call, Constant, Node, is_call
+from jmstan.support import limits
+from jmstan.support.errors import InputError
 
 # A product of factors. The empty product is the intercept.
 Term = tuple[Node, ...]

@@ -9,12 +9,13 @@ import numpy as np
 from scipy import optimize
 from scipy.stats import qmc
 
-from jmstan.arrays import Array
-from jmstan.errors import InputError
 from jmstan.spec.markers import Curve
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError
 
 if TYPE_CHECKING:
     from jmstan.formula.curves import CurveExpression
+
 
 BINS = 40
 CANDIDATES = 2048

@@ -7,18 +7,18 @@ from math import prod
 
 import numpy as np
 
-from jmstan.arrays import Array, Parameters
-from jmstan.cohort.cohort import Cohort, MarkerVisits
-from jmstan.errors import InputError
+from jmstan.components.effects import DF
+from jmstan.components.parameter import Parameter, degrees_of_freedom, half_t, positive
+from jmstan.components.priors import Prior
+from jmstan.data.cohort import Cohort, MarkerVisits
 from jmstan.formula.design import Atom, Design, check_rank
 from jmstan.inference.curve_start import Scale, pooled_curve
-from jmstan.maths.effects import DF
-from jmstan.maths.frozen import FrozenModel
-from jmstan.maths.hazard import Hazard
-from jmstan.maths.parameter import Parameter, degrees_of_freedom, half_t, positive
-from jmstan.maths.trajectory import LinearPart
+from jmstan.model.frozen import FrozenModel
+from jmstan.model.hazard import Hazard
+from jmstan.model.trajectory import LinearPart
 from jmstan.spec.markers import Curve
-from jmstan.spec.priors import Prior
+from jmstan.support.arrays import Array, Parameters
+from jmstan.support.errors import InputError
 
 # Each atom's typical value and spread.
 Scales = Mapping[Atom, tuple[float, float]]
@@ -38,13 +38,15 @@ def marker_parameters(frozen: FrozenModel, cohort: Cohort) -> list[Parameter]:
             result += coefficients
             effect_units += list(scale.effect_unit / np.sqrt(np.mean(random**2, axis=0)))
         result += trajectory.family.default_parameters(visits.measurements)
-    law = frozen.effects
+    distribution = frozen.effects
     result += [
         positive(name, "sd", unit / 2, half_t(2.5 * unit))
-        for name, unit in zip(law.sd_names, effect_units, strict=True)
+        for name, unit in zip(distribution.sd_names, effect_units, strict=True)
     ]
-    result += [Parameter(name, "correlation", 0.0, 2.0, Prior("lkj", (2.0,)), -1.0, 1.0) for name in law.pairs]
-    return result + ([degrees_of_freedom(DF, law.law.df)] if law.law.name == "t" else [])
+    result += [Parameter(name, "correlation", 0.0, 2.0, Prior("lkj", (2.0,)), -1.0, 1.0) for name in distribution.pairs]
+    return result + (
+        [degrees_of_freedom(DF, distribution.distribution.df)] if distribution.distribution.name == "t" else []
+    )
 
 
 def event_parameters(frozen: FrozenModel, cohort: Cohort, parameters: Parameters, effects: Array) -> list[Parameter]:
@@ -53,7 +55,7 @@ def event_parameters(frozen: FrozenModel, cohort: Cohort, parameters: Parameters
     for hazard in frozen.hazards:
         rows = cohort.follow_up
         middle = hazard.points(cohort, rows.subject, (rows.start + rows.stop) / 2)
-        frame = hazard.frame(cohort, middle.subject, middle.time, middle.anchor)
+        frame = hazard.frame(cohort, middle.subject, middle.time, middle.as_of)
         values, matrix = hazard.design.atom_values(frame), hazard.design.matrix(frame)
         scales = _scales(values)
         for position, column in enumerate(hazard.design.columns):

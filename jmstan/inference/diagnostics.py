@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array
+from jmstan.support.arrays import Array
 
 R_HAT = 1.01
 LOG_DENSITY_R_HAT = 1.05

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jmstan.arrays import Array
+from jmstan.support.arrays import Array
 
 MOST_EFFECT_DRAWS = 1000
 LEAST_EFFECT_DRAWS = 100

@@ -1,4 +1,4 @@
-"""One call of `JointModel.fit`, from tables to a checked Fit."""
+"""One call of `JointModel.fit`, from tables to a result."""
 
 from __future__ import annotations
 
@@ -6,55 +6,49 @@ import hashlib
 import json
 import secrets
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from jmstan.arrays import Parameters
-from jmstan.cohort.cohort import Cohort
-from jmstan.cohort.description import count_cohort, levels_without_events
-from jmstan.cohort.reading import Rules, read_cohort
-from jmstan.cohort.sources import Source, Tables, Visits, digest_tables, needed_columns, open_tables
-from jmstan.engines import make_engine
-from jmstan.errors import ConvergenceError, InputError
-from jmstan.fit import Fit
-from jmstan.inference.checkpoint import Checkpoint
+from jmstan.data.cohort import Cohort
+from jmstan.data.reading import Rules, read_cohort
+from jmstan.data.sources import Source, Tables, Visits, digest_tables, needed_columns, open_tables
 from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
-from jmstan.inference.options import FitOptions
+from jmstan.inference.nuts.checkpoint import Checkpoint
+from jmstan.inference.nuts.prior_draws import draw_prior
+from jmstan.inference.nuts.sampling import Progress, sample, warm_up
+from jmstan.inference.nuts.warmup import Sampler
+from jmstan.inference.options import SHAPING, FitOptions
 from jmstan.inference.posterior import Posterior
-from jmstan.inference.prior_draws import draw_prior
-from jmstan.inference.program import stan_source
-from jmstan.inference.sampling import Progress, sample, warm_up
+from jmstan.inference.result import Result
 from jmstan.inference.ties import check_ties
-from jmstan.inference.warmup import Sampler
-from jmstan.maths.frozen import freeze
-from jmstan.model import JointModel
-from jmstan.running import one_blas_thread, progress_bar
-from jmstan.two_stage.methods import fit_two_stages, for_two_stages
-
-# The options that shape the chains, and the others that a fit records.
-_SHAPING = ("engine", "chains", "warmup", "target_accept", "nodes", "drop")
-_RECORDED = ("seed", "method", "draws", *_SHAPING, "prior_only", "check_units", "trust")
-_ADVICE = "The fit is in this error's `.fit`, and require_convergence=False returns it."
+from jmstan.inference.two_stage.methods import fit_two_stages, for_two_stages
+from jmstan.model.description import count_cohort, levels_without_events
+from jmstan.model.frozen import freeze
+from jmstan.spec.model import Specification
+from jmstan.stan.engines import make_engine
+from jmstan.stan.program import stan_source
+from jmstan.support.arrays import Parameters
+from jmstan.support.errors import InputError
+from jmstan.support.running import one_blas_thread, progress_bar
 
 
 def fit_model(
-    model: JointModel, visits: Visits, subjects: Source | None, options: FitOptions, known: Parameters | None = None
-) -> Fit:
+    model: Specification, visits: Visits, subjects: Source | None, options: FitOptions, known: Parameters | None = None
+) -> Result:
     tables = open_tables(model, visits, subjects)
     cohort = read_training(model, *tables, options)
     return fit_cohort(model, cohort, options, known, needed_columns(model, *tables))
 
 
-def read_training(model: JointModel, visits: Visits, subjects: Source | None, options: FitOptions) -> Cohort:
+def read_training(model: Specification, visits: Visits, subjects: Source | None, options: FitOptions) -> Cohort:
     return read_cohort(model, visits, subjects, Rules.of(model, options.drop, options.check_units, options.trust))
 
 
-def prepare(model: JointModel, cohort: Cohort, options: FitOptions) -> tuple[Posterior, list[str]]:
+def prepare(model: Specification, cohort: Cohort, options: FitOptions) -> tuple[Posterior, list[str]]:
     """Everything before sampling, and so every check of the input. Also gives the fit's notes."""
     notes: list[str] = []
     if options.method != "nuts":
@@ -71,12 +65,12 @@ def prepare(model: JointModel, cohort: Cohort, options: FitOptions) -> tuple[Pos
 
 
 def fit_cohort(
-    model: JointModel,
+    model: Specification,
     cohort: Cohort,
     options: FitOptions,
     known: Parameters | None = None,
     tables: Tables | None = None,
-) -> Fit:
+) -> Result:
     """`known` is an earlier fit's estimate, at which the chains start."""
     seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     count = options.draws_for(len(cohort))
@@ -95,7 +89,7 @@ def fit_cohort(
             checkpoint = _checkpoint(model, tables, options)
             seed, draws, diagnostics = _nuts(posterior, options, seed, known or {}, checkpoint)
     engine = "stanli" if options.engine == "stanli" else "cmdstanpy"
-    fit = Fit(
+    return Result(
         frozen=posterior.frozen,
         draws=draws,
         names=tuple(posterior.reported),
@@ -103,15 +97,11 @@ def fit_cohort(
         counts=count_cohort(posterior.frozen, cohort),
         notes=tuple(notes),
         prior_texts=dict(posterior.table.described) if options.method == "nuts" else {},
-        settings=_picked(replace(options, seed=seed, draws=count), _RECORDED),
+        options=replace(FitOptions(**options.recorded()), seed=seed, draws=count),
         versions={name: version(name) for name in ("jmstan", "numpy", engine)},
         cohort=cohort,
         tables=tables,
     )
-    if diagnostics.problems and options.require_convergence:
-        tried = f" Tried: {'; '.join(diagnostics.mends)}." * bool(diagnostics.mends)
-        raise ConvergenceError(f"The fit did not converge: {'; '.join(diagnostics.problems)}.{tried} {_ADVICE}", fit)
-    return fit
 
 
 def _nuts(
@@ -135,16 +125,11 @@ def _nuts(
         return seed, *sample(sampler, progress, record)
 
 
-def _checkpoint(model: JointModel, tables: Tables | None, options: FitOptions) -> Checkpoint | None:
+def _checkpoint(model: Specification, tables: Tables | None, options: FitOptions) -> Checkpoint | None:
     if options.checkpoint is None or tables is None:
         return None
     path = Path(options.checkpoint).expanduser()
     if not path.resolve().parent.is_dir():
         raise InputError(f"Cannot write the checkpoint {path}: its folder does not exist.")
-    identity = [version("jmstan"), model.to_dict(), _picked(options, _SHAPING), digest_tables(tables)]
+    identity = [version("jmstan"), model.to_dict(), options.recorded(SHAPING), digest_tables(tables)]
     return Checkpoint(path, hashlib.sha256(json.dumps(identity).encode()).hexdigest())
-
-
-def _picked(options: FitOptions, names: tuple[str, ...]) -> dict[str, Any]:
-    given = asdict(options) | {"drop": list(options.drop), "trust": list(options.trust)}
-    return {name: given[name] for name in names}

@@ -12,17 +12,17 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jmstan.arrays import Array, Parameters, cross_by, sum_by
-from jmstan.cohort.cohort import Cohort
-from jmstan.errors import InputError, listing
+from jmstan.components.parameter import DF_RANGE
+from jmstan.data.cohort import Cohort
 from jmstan.formula.syntax import names_in
 from jmstan.inference.pilot import Pilot
-from jmstan.maths.frozen import FrozenModel
-from jmstan.maths.likelihood import Likelihood, MarkerTerm
-from jmstan.maths.modes import find_modes
-from jmstan.maths.parameter import DF_RANGE
-from jmstan.maths.trajectory import Trajectory
+from jmstan.model.frozen import FrozenModel
+from jmstan.model.likelihood import Likelihood, MarkerTerm
+from jmstan.model.modes import find_modes
+from jmstan.model.trajectory import Trajectory
 from jmstan.spec.markers import Curve
+from jmstan.support.arrays import Array, Parameters, cross_by, sum_by
+from jmstan.support.errors import InputError, listing
 
 SINGULAR = 1e-11  # an eigenvalue of a matrix of cosines that is zero but for round-off
 EXACT = 1e-6  # residuals this small, in SDs of the marker, are round-off

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from numbers import Real
+from typing import Any
 
-from jmstan.cohort.reading import as_names
-from jmstan.engines import ENGINES
-from jmstan.errors import InputError, check_count, check_names, listing, lists_arguments
+from jmstan.data.reading import as_names
+from jmstan.stan.engines import ENGINES
+from jmstan.support.errors import InputError, check_count, check_names, listing, lists_arguments
 
 TWO_STAGE_METHODS = ("plug-in", "two-stage", "two-stage-published")
 METHODS = ("nuts", *TWO_STAGE_METHODS)
 MOST_NODES = 64
 MANY_SUBJECTS = 10_000
+# The options that shape the chains, and all that a fit records.
+SHAPING = ("engine", "chains", "warmup", "target_accept", "nodes", "drop")
+RECORDED = ("seed", "method", "draws", *SHAPING, "prior_only", "check_units", "trust")
 _NUTS_ONLY = ("engine", "chains", "warmup", "target_accept", "nodes", "cores", "prior_only", "checkpoint")
 
 
@@ -80,6 +84,10 @@ class FitOptions:
             )
         for name in ("drop", "trust"):
             object.__setattr__(self, name, as_names(name, getattr(self, name)))
+
+    def recorded(self, names: Iterable[str] = RECORDED) -> dict[str, Any]:
+        given = asdict(self) | {"drop": list(self.drop), "trust": list(self.trust)}
+        return {name: given[name] for name in names}
 
     def draws_for(self, subjects: int) -> int:
         """A large cohort's draws are dear, and half as many often pass the checks. If not, mending adds more."""

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jmstan.arrays import Array, stack
-from jmstan.inference.table import centring_matrix
-from jmstan.maths.likelihood import Likelihood
-from jmstan.maths.modes import find_modes, solve
-from jmstan.maths.parameter import Parameter
-from jmstan.maths.stand_in import Averaged, StandIn
+from jmstan.components.parameter import Parameter
+from jmstan.model.approximation import Approximation, Averaged
+from jmstan.model.likelihood import Likelihood
+from jmstan.model.modes import find_modes, solve
+from jmstan.model.table import centring_matrix
+from jmstan.support.arrays import Array, stack
 
 STEPS = 30
 TOLERANCE = 0.01
@@ -24,12 +24,15 @@ class Pilot:
     parameters: dict[str, Array]
     effects: Array
     covariance: Array  # of each subject's effects
-    stand_ins: tuple[StandIn, ...]
+    approximations: tuple[Approximation, ...]
     prior_weight: Array
 
 
 def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
-    law, markers = likelihood.law, [Averaged.of(marker, likelihood.size) for marker in likelihood.markers]
+    distribution, markers = (
+        likelihood.distribution,
+        [Averaged.of(marker, likelihood.size) for marker in likelihood.markers],
+    )
     start, by_name = {row.name: np.array([row.start]) for row in rows}, {row.name: row for row in rows}
     coefficients = [name for marker in likelihood.markers for name in marker.signal.coefficients]
     # The default priors' pull keeps a weakly identified curve or a separated binary marker in range.
@@ -38,14 +41,14 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
     origin, is_linear = stack(start, coefficients)[:, 0], all(marker.is_linear for marker in markers)
 
     def at(parameters: dict[str, Array], effects: Array, covariance: Array, weight: Array) -> Pilot:
-        stand_ins = tuple(marker.stand_in(parameters, effects, covariance) for marker in markers)
-        return Pilot(parameters, effects, covariance, stand_ins, weight)
+        approximations = tuple(marker.approximation(parameters, effects, covariance) for marker in markers)
+        return Pilot(parameters, effects, covariance, approximations, weight)
 
     def improved(pilot: Pilot) -> tuple[Pilot, float]:
         """One step, and the largest change that it makes."""
-        alpha, scale = stack(pilot.parameters, coefficients)[:, 0], law.covariance(pilot.parameters)[0]
+        alpha, scale = stack(pilot.parameters, coefficients)[:, 0], distribution.covariance(pilot.parameters)[0]
         prior = pilot.prior_weight[:, None, None] * np.linalg.inv(scale)
-        shift, response, best, precision = _joint_step(pilot.stand_ins, prior, root, origin - alpha)
+        shift, response, best, precision = _joint_step(pilot.approximations, prior, root, origin - alpha)
         step = best - pilot.effects
         if not is_linear:
             shift /= max(1, 10 * abs(root @ shift).max(initial=0))
@@ -56,18 +59,18 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
         effects, covariance = pilot.effects + step - response @ shift, np.linalg.inv(precision)
 
         moments = covariance + effects[:, :, None] * effects[:, None, :]
-        weight = law.weight(parameters, np.einsum("ij,nij->n", np.linalg.inv(scale), moments))
+        weight = distribution.weight(parameters, np.einsum("ij,nij->n", np.linalg.inv(scale), moments))
         # One imaginary subject with the old SDs and no correlation keeps the matrix regular.
         pooled = (np.einsum("n,nij->ij", weight, moments) + np.diag(np.diag(scale))) / (weight.sum() + 1)
-        updated = law.describe((pooled * np.equal.outer(law.blocks, law.blocks))[None])
+        updated = distribution.describe((pooled * np.equal.outer(distribution.blocks, distribution.blocks))[None])
         for marker in markers:
             updated |= marker.improve(parameters, effects, covariance)
-        scales = [name for name in updated if name not in law.pairs]
+        scales = [name for name in updated if name not in distribution.pairs]
         change = np.r_[np.log(stack(updated, scales) / stack(parameters, scales))[:, 0], root @ shift]
         return at(parameters | updated, effects, covariance, weight), abs(change).max()
 
     with np.errstate(all="ignore"):
-        none = np.zeros((likelihood.size, len(law)))
+        none = np.zeros((likelihood.size, len(distribution)))
         effects, precision, _ = find_modes(likelihood, start, none, 1 if is_linear else 10, 0.1)
         pilot = at(start, effects, np.linalg.inv(precision), np.ones(likelihood.size))
         for _ in range(STEPS):
@@ -85,22 +88,22 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
 
 
 def _joint_step(
-    stand_ins: Sequence[StandIn], prior: Array, root: Array, to_origin: Array
+    approximations: Sequence[Approximation], prior: Array, root: Array, to_origin: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The stand-ins' best change of the coefficients, and how each subject's effects offset it.
+    """The approximations' best change of the coefficients, and how each subject's effects offset it.
 
     Also the effects' means and precisions before that change.
     """
     precision, pull = prior.copy(), np.zeros(prior.shape[:2])
     cross, information = np.zeros((*pull.shape, len(root))), root.T @ root
     score, at, columns = information @ to_origin, slice(0, 0), slice(0, 0)
-    for stand_in in stand_ins:
-        at = slice(at.stop, at.stop + stand_in.Ze.shape[1])
-        columns = slice(columns.stop, columns.stop + len(stand_in.alpha))
-        precision[:, at, at] += stand_in.ZZ
-        pull[:, at], cross[:, at, columns] = stand_in.Ze, stand_in.ZX
-        information[columns, columns] += stand_in.XX
-        score[columns] += stand_in.Xe
+    for approximation in approximations:
+        at = slice(at.stop, at.stop + approximation.Ze.shape[1])
+        columns = slice(columns.stop, columns.stop + len(approximation.alpha))
+        precision[:, at, at] += approximation.ZZ
+        pull[:, at], cross[:, at, columns] = approximation.Ze, approximation.ZX
+        information[columns, columns] += approximation.XX
+        score[columns] += approximation.Xe
     response = np.linalg.solve(precision, cross)
     information -= np.tensordot(cross, response, ((0, 1), (0, 1)))
     return solve(information, score - np.tensordot(pull, response, 2)), response, solve(precision, pull), precision

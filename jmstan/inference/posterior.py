@@ -7,20 +7,20 @@ from functools import cached_property
 
 import numpy as np
 
-from jmstan.arrays import Array, Parameters
-from jmstan.cohort.cohort import Cohort
-from jmstan.engines.base import Run
+from jmstan.data.cohort import Cohort
 from jmstan.inference.defaults import event_parameters, marker_parameters
-from jmstan.inference.hazard_data import hazard_data
 from jmstan.inference.identifiability import check_identified
+from jmstan.inference.nuts.hazard_data import hazard_data
+from jmstan.inference.nuts.stan_data import Data, marker_data, parameter_data
+from jmstan.inference.nuts.whitening import Whitening
 from jmstan.inference.pilot import Pilot, run_pilot
 from jmstan.inference.priors import build_table, with_own_priors
-from jmstan.inference.stan_data import Data, marker_data, parameter_data
-from jmstan.inference.table import ParameterTable
-from jmstan.inference.whitening import Whitening
-from jmstan.maths.frozen import FrozenModel
-from jmstan.maths.likelihood import Likelihood
+from jmstan.model.frozen import FrozenModel
+from jmstan.model.likelihood import Likelihood
+from jmstan.model.table import ParameterTable
 from jmstan.spec.markers import Curve
+from jmstan.stan.engines.base import Run
+from jmstan.support.arrays import Array, Parameters
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from math import isfinite
 
 import numpy as np
 
-from jmstan.baselines import Cox
-from jmstan.cohort.cohort import Cohort
-from jmstan.errors import InputError, check_names
-from jmstan.inference.table import GammaProcess, ParameterTable, centring_matrix
-from jmstan.maths.effects import EffectsLaw
-from jmstan.maths.frozen import FrozenModel
-from jmstan.maths.hazard import Hazard
-from jmstan.maths.parameter import Parameter
-from jmstan.spec.priors import Prior, parse_prior, parse_priors
+from jmstan.components.baselines import Cox
+from jmstan.components.effects import EffectsDistribution
+from jmstan.components.parameter import Parameter
+from jmstan.components.priors import Prior, parse_prior, parse_priors
+from jmstan.data.cohort import Cohort
+from jmstan.model.frozen import FrozenModel
+from jmstan.model.hazard import Hazard
+from jmstan.model.table import GammaProcess, ParameterTable, centring_matrix
+from jmstan.support.errors import InputError, check_names
 
 CONFIDENCE = 0.001
 PRESETS = {
@@ -40,13 +40,15 @@ PRESETS = {
 def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Parameter]) -> ParameterTable:
     preset, overrides = parse_priors(frozen.model.priors)
     by_role = {role: parse_prior(text) for role, text in PRESETS[preset].items()}
-    law, cox = frozen.effects, [hazard for hazard in frozen.hazards if isinstance(hazard.baseline, Cox)]
+    distribution, cox = frozen.effects, [hazard for hazard in frozen.hazards if isinstance(hazard.baseline, Cox)]
     open_rows = [row for row in defaults if not row.fixed and row.role != "spline"]
     valid = [name for row in open_rows for name in _aliases(row)] + [f"{hazard.prefix}.increments" for hazard in cox]
     check_names("prior name", overrides, dict.fromkeys([*valid, "covariance", "preset"]))
 
     chosen = {row.name: next((overrides[a] for a in _aliases(row) if a in overrides), None) for row in open_rows}
-    wishart = _wishart(overrides, preset, law, any(chosen[name] for name in (*law.sd_names, *law.pairs)))
+    wishart = _wishart(
+        overrides, preset, distribution, any(chosen[name] for name in (*distribution.sd_names, *distribution.pairs))
+    )
     centres = centring_matrix(defaults) @ [row.start for row in defaults]
     rows = {}
     for row, centre in zip(defaults, centres, strict=True):
@@ -54,7 +56,7 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
         default = row.prior or Prior("normal", (float(centre), 2.5 * row.unit))
         rows[row.name] = replace(row, prior=default) if prior is None else _with_prior(row, prior)
     described = {name: _describe(row) for name, row in rows.items() if not row.fixed}
-    _set_covariance_priors(rows, described, law, wishart, chosen)
+    _set_covariance_priors(rows, described, distribution, wishart, chosen)
 
     processes = {}
     for hazard in cox:
@@ -64,7 +66,9 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
         described[name] = str(prior or f"gamma process around the crude rate, confidence {CONFIDENCE}, centred")
         for (offset,) in hazard.baseline_names if prior else ():
             rows[offset] = replace(rows[offset], centring={})
-    return ParameterTable(tuple(sorted(rows.values(), key=lambda row: row.fixed)), law, wishart, processes, described)
+    return ParameterTable(
+        tuple(sorted(rows.values(), key=lambda row: row.fixed)), distribution, wishart, processes, described
+    )
 
 
 def with_own_priors(frozen: FrozenModel, rows: Sequence[Parameter]) -> set[str]:
@@ -105,8 +109,10 @@ def _with_prior(row: Parameter, prior: Prior) -> Parameter:
     return replace(row, prior=prior, lower=lower, upper=upper, prior_is_centred=False)
 
 
-def _wishart(overrides: Mapping[str, Prior], preset: str, law: EffectsLaw, has_own_priors: bool) -> Prior | None:
-    largest = max(map(law.blocks.count, law.blocks))
+def _wishart(
+    overrides: Mapping[str, Prior], preset: str, distribution: EffectsDistribution, has_own_priors: bool
+) -> Prior | None:
+    largest = max(map(distribution.blocks.count, distribution.blocks))
     if "covariance" not in overrides:
         return Prior("inv_wishart", (float(largest), 1.0)) if preset == "murawska" and not has_own_priors else None
     prior = overrides["covariance"]
@@ -121,15 +127,17 @@ def _wishart(overrides: Mapping[str, Prior], preset: str, law: EffectsLaw, has_o
 def _set_covariance_priors(
     rows: dict[str, Parameter],
     described: dict[str, str],
-    law: EffectsLaw,
+    distribution: EffectsDistribution,
     wishart: Prior | None,
     chosen: Mapping[str, Prior | None],
 ) -> None:
-    """LKJ is a product of beta laws on the partial correlations; an inverse Wishart is that times powers of SDs."""
-    for name, (_, column) in law.pairs.items():
-        block = law.blocks[column]
-        size, earlier = law.blocks.count(block), law.blocks[:column].count(block)
-        given = {chosen[other] for other, (_, at) in law.pairs.items() if law.blocks[at] == block} - {None}
+    """LKJ is a product of betas on the partial correlations; an inverse Wishart is that times powers of SDs."""
+    for name, (_, column) in distribution.pairs.items():
+        block = distribution.blocks[column]
+        size, earlier = distribution.blocks.count(block), distribution.blocks[:column].count(block)
+        given = {chosen[other] for other, (_, at) in distribution.pairs.items() if distribution.blocks[at] == block} - {
+            None
+        }
         prior = next(iter(given), None) or Prior("lkj", (2.0,))
         if len(given) > 1 or (prior.family != "lkj" and size > 2):
             raise InputError('The correlations of three or more effects share one prior: priors={"cor": "lkj(2)"}.')
@@ -138,9 +146,9 @@ def _set_covariance_priors(
             rows[name] = replace(rows[name], prior=Prior("symmetric_beta", (shape + (size - 2 - earlier) / 2,)))
             described[name] = str(prior)
     if wishart:
-        for name in law.sd_names:
+        for name in distribution.sd_names:
             rows[name] = replace(rows[name], prior=Prior("gamma", (-wishart.arguments[0], 0.0)))
-        described.update(dict.fromkeys([*law.sd_names, *law.pairs], f"covariance ~ {wishart}"))
+        described.update(dict.fromkeys([*distribution.sd_names, *distribution.pairs], f"covariance ~ {wishart}"))
 
 
 def _gamma_process(hazard: Hazard, cohort: Cohort, name: str, prior: Prior | None) -> GammaProcess:

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jmstan.arrays import pairs
-from jmstan.baselines import Cox
-from jmstan.cohort.cohort import Cohort
-from jmstan.errors import InputError
+from jmstan.components.baselines import Cox
+from jmstan.data.cohort import Cohort
 from jmstan.formula.syntax import names_in
-from jmstan.maths.frozen import FrozenModel
+from jmstan.model.frozen import FrozenModel
+from jmstan.support.arrays import pairs
+from jmstan.support.errors import InputError
 
 # Of those at risk at an event, the share that has it at the same time. The bias is a few times that share.
 LARGEST_SHARE = 0.01

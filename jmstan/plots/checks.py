@@ -10,35 +10,40 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from scipy import stats
 
-from jmstan.arrays import Array, average_draws
-from jmstan.checks.predictive import survival_curve
-from jmstan.errors import check_names
-from jmstan.families.continuous import Normal
-from jmstan.fit import Fit
+from jmstan.assess.checks.baseline import baseline_table
+from jmstan.assess.checks.predictive import check_markers, check_survival, survival_curve
+from jmstan.assess.checks.residuals import residuals
+from jmstan.assess.checks.subjects import subject_outliers, visit_outliers
+from jmstan.assess.validation.product_limit import incidence
+from jmstan.components.families.continuous import Normal
+from jmstan.inference.result import Result
 from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, one_axes, styled, wrapped
-from jmstan.validation.product_limit import incidence
+from jmstan.support.arrays import Array, average_draws
+from jmstan.support.errors import check_names
 
 
 @styled
-def qq(fit: Fit, kind: str = "marginal", *, axes: Any = None) -> Array:
-    """Standardised "marginal" residuals against the normal law, or "subject" residuals against the errors' law."""
+def qq(fit: Result, kind: str = "marginal", *, axes: Any = None) -> Array:
+    """Standardised "marginal" residuals against normal quantiles, or "subject" residuals against the errors' own."""
     check_names("kind of residual", [kind], ("marginal", "subject"))
-    table, guide = fit.residuals(kind), average_draws(fit.draws.flat)
+    table, guide = residuals(fit, kind), average_draws(fit.draws.flat)
     panels = wrapped(axes, len(fit.frozen.trajectories), 3, (3.8, 3.4))
     for ax, trajectory in zip(panels, fit.frozen.trajectories, strict=True):
         values = np.sort(table.standardised[table.marker == trajectory.marker.name].dropna())
         df = trajectory.family.df(guide) if kind == "subject" and isinstance(trajectory.family, Normal) else None
-        law, name = (stats.norm, "Normal") if df is None else (stats.t(df[0]), f"t({df[0]:.1f})")
+        distribution, name = (stats.norm, "Normal") if df is None else (stats.t(df[0]), f"t({df[0]:.1f})")
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
-        ax.plot(law.ppf((np.arange(len(values)) + 0.5) / len(values)), values, ".", markersize=3, rasterized=True)
+        ax.plot(
+            distribution.ppf((np.arange(len(values)) + 0.5) / len(values)), values, ".", markersize=3, rasterized=True
+        )
         ax.set(xlabel=f"{name} quantile", ylabel=f"Standardised {kind} residual", title=str(trajectory.marker.response))
     return panels
 
 
 @styled
-def cox_snell(fit: Fit, *, ax: Axes | None = None) -> Axes:
+def cox_snell(fit: Result, *, ax: Axes | None = None) -> Axes:
     """The Kaplan-Meier curve of the Cox-Snell residuals, which a good fit puts on the unit exponential."""
-    ax, table = one_axes(ax), fit.residuals("cox-snell")
+    ax, table = one_axes(ax), residuals(fit, "cox-snell")
     at = np.linspace(0, table.residual.quantile(0.995), 300)
     for cause, rows in _by(table, "cause"):
         curve = 1 - incidence(rows.residual.to_numpy(), rows.event.to_numpy(), 1, at, np.full(len(rows), -1))
@@ -50,9 +55,9 @@ def cox_snell(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 @styled
-def marker_check(fit: Fit, *, axes: Any = None) -> Array:
+def marker_check(fit: Result, *, axes: Any = None) -> Array:
     """Observed quantiles by period (points) against 95% bands of replicated ones; for discrete markers, the mean."""
-    table, panels = fit.check_markers(), wrapped(axes, len(fit.frozen.trajectories), 3, (4.4, 3.4))
+    table, panels = check_markers(fit), wrapped(axes, len(fit.frozen.trajectories), 3, (4.4, 3.4))
     for ax, trajectory in zip(panels, fit.frozen.trajectories, strict=True):
         own = table[table.marker == trajectory.marker.name]
         shown = (
@@ -78,10 +83,10 @@ def marker_check(fit: Fit, *, axes: Any = None) -> Array:
 
 
 @styled
-def survival_check(fit: Fit, *, ax: Axes | None = None) -> Axes:
+def survival_check(fit: Result, *, ax: Axes | None = None) -> Axes:
     """The Kaplan-Meier curve against the 95% band of replicated cohorts."""
     ax, follow_up = one_axes(ax), fit.training().follow_up
-    table = fit.check_survival()
+    table = check_survival(fit)
     at = np.linspace(table.time.min(), table.time.max(), 400)
     for number, (cause, rows) in enumerate(_by(table, "cause")):
         band(
@@ -105,7 +110,7 @@ def baseline(fits: Fits, *, cumulative: bool = True, ax: Axes | None = None) -> 
     """The baseline hazard's integral, or the hazard itself, with 95% bands, where anybody was at risk."""
     ax, column, number = one_axes(ax), "cumulative" if cumulative else "hazard", 0
     for name, fit in named(fits).items():
-        table = fit.baseline_hazard()
+        table = baseline_table(fit)
         table.loc[table.flag != "", table.filter(like=column).columns] = np.nan
         for cause, of_cause in _by(table, "cause"):
             for stratum, rows in _by(of_cause, "stratum"):
@@ -122,10 +127,10 @@ def baseline(fits: Fits, *, cumulative: bool = True, ax: Axes | None = None) -> 
 
 
 @styled
-def outliers(fit: Fit, *, labelled: int = 4, axes: Any = None) -> Array:
-    """The outlier scores of subjects and of visits, with the largest labelled by id. Under a Gaussian law all are 1."""
+def outliers(fit: Result, *, labelled: int = 4, axes: Any = None) -> Array:
+    """The outlier scores of subjects and of visits, with the largest labelled by id. Under Gaussians all are 1."""
     panels = grid(axes, 1, 2, (4.2, 3.3))[0]
-    subjects, visits = fit.subject_outliers(), fit.visit_outliers()
+    subjects, visits = subject_outliers(fit), visit_outliers(fit)
     for ax, table, x, label in [
         (panels[0], subjects, "distance", "Length of standardised effects"),
         (panels[1], visits, "time", fit.model.time),

@@ -12,17 +12,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from jmstan.arrays import Array, first_rows, spread
-from jmstan.cohort.reading import Names, Rules, read_cohort
-from jmstan.cohort.sources import Source, Visits
-from jmstan.errors import InputError, check_names
-from jmstan.fit import Fit, Times
-from jmstan.model import JointModel
+from jmstan.data.reading import Names, Rules, read_cohort
+from jmstan.data.sources import Source, Visits
+from jmstan.inference.result import Result
 from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, styled
-from jmstan.prediction.cases import Cases, Effort, read_cases
-from jmstan.prediction.forecast import forecast_marker
-from jmstan.prediction.risk import predict_risk
-from jmstan.prediction.support import NO_EVENT
+from jmstan.predict.cases import Cases, Effort, Times, read_cases
+from jmstan.predict.forecast import forecast_marker
+from jmstan.predict.risk import predict_risk
+from jmstan.predict.support import NO_EVENT
+from jmstan.spec.model import Specification
+from jmstan.support.arrays import Array, first_rows, spread
+from jmstan.support.errors import InputError, check_names
 
 STEPS = 24
 MOST_LINES = 400
@@ -103,7 +103,7 @@ def _one_subject(cases: Cases, chosen: Any) -> Cases:
     return replace(cases, subject=cases.subject[own], landmark=cases.landmark[own])
 
 
-def _marker_panel(ax: Axes, fit: Fit, case: Cases, number: int, horizon: float, shade: str, alone: bool) -> None:
+def _marker_panel(ax: Axes, fit: Result, case: Cases, number: int, horizon: float, shade: str, alone: bool) -> None:
     trajectory, known = fit.frozen.trajectories[number], case.cohort.take(case.subject, case.landmark).markers[number]
     end = known.time.max(initial=1e-9) if known.before_followup else case.landmark[0] + horizon
     table = forecast_marker(fit, case, number, np.linspace(0, end, 2 * STEPS), Effort.of(fit))
@@ -119,7 +119,7 @@ def _marker_panel(ax: Axes, fit: Fit, case: Cases, number: int, horizon: float, 
     ax.plot(known.time, data.response / data.trials, "o", color="black", markersize=3.5, zorder=5)
 
 
-def _risk_panel(ax: Axes, fit: Fit, case: Cases, horizon: float, shade: str, name: str | None) -> None:
+def _risk_panel(ax: Axes, fit: Result, case: Cases, horizon: float, shade: str, name: str | None) -> None:
     table = predict_risk(fit, case, horizon * np.arange(1, STEPS + 1) / STEPS, Effort.of(fit))[0]
     causes = len(fit.model.causes)
     for number, cause in enumerate(fit.model.causes):
@@ -145,9 +145,11 @@ def _risk_panel(ax: Axes, fit: Fit, case: Cases, horizon: float, shade: str, nam
 
 
 @styled
-def trajectories(model: JointModel | Fit, visits: Visits, subjects: Source | None = None, *, axes: Any = None) -> Array:
+def trajectories(
+    model: Specification | Result, visits: Visits, subjects: Source | None = None, *, axes: Any = None
+) -> Array:
     """Each marker's measurements by outcome: up to 400 subjects' lines, and the running median of all values."""
-    model = model.model if isinstance(model, Fit) else model
+    model = model.model if isinstance(model, Result) else model
     cohort = read_cohort(model, visits, subjects, Rules(check_units=False, trust=model.columns))  # to be looked at
     outcomes = ["Censored", *(cause.name.capitalize() for cause in model.causes)]
     panels = grid(axes, len(cohort.markers), len(outcomes), (3.6, 2.9), sharey="row", sharex="row")

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from jmstan.arrays import Array
-from jmstan.errors import InputError, check_names
-from jmstan.fit import Fit
+from jmstan.assess.checks.subjects import effects_table
+from jmstan.inference.result import Result
 from jmstan.plots.style import GREY, Fits, colour, grid, legend, named, styled, wrapped
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError, check_names
 
 
 def _chosen(parameters: Sequence[str] | str | None, known: Sequence[str]) -> list[str]:
@@ -22,7 +23,7 @@ def _chosen(parameters: Sequence[str] | str | None, known: Sequence[str]) -> lis
 
 
 @styled
-def trace(fit: Fit, parameters: Sequence[str] | str | None = None, *, axes: Any = None) -> Array:
+def trace(fit: Result, parameters: Sequence[str] | str | None = None, *, axes: Any = None) -> Array:
     """Each chain's draws in order."""
     names = _chosen(parameters, fit.names)
     panels = wrapped(axes, len(names), 4, (2.7, 1.6))
@@ -55,9 +56,9 @@ def densities(fits: Fits, parameters: Sequence[str] | str | None = None, *, axes
 
 
 @styled
-def effects(fits: Mapping[str, Fit], *, axes: Any = None) -> Array:
+def effects(fits: Mapping[str, Result], *, axes: Any = None) -> Array:
     """Each subject's mean effects under the later fits, against those under the first."""
-    means = {name: fit.effects().set_index(["effect", "id"])["mean"] for name, fit in named(fits).items()}
+    means = {name: effects_table(fit).set_index(["effect", "id"])["mean"] for name, fit in named(fits).items()}
     if len(means) < 2:
         raise InputError("effects compares two or more fits, given by name.")
     table = pd.concat(means, axis=1, join="inner")

@@ -11,9 +11,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from jmstan.arrays import Array
-from jmstan.errors import Function, InputError, lists_arguments
-from jmstan.fit import Fit
+from jmstan.inference.result import Result
+from jmstan.support.arrays import Array
+from jmstan.support.errors import Function, InputError, lists_arguments
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
@@ -28,7 +28,7 @@ SETTINGS: Any = {
     "axes.formatter.use_mathtext": False,
     "text.parse_math": False,  # a $ in a user's label stays a $
 }
-Fits = Fit | Mapping[str, Fit]
+Fits = Result | Mapping[str, Result]
 
 
 def styled(plot: Function) -> Function:
@@ -93,5 +93,5 @@ def legend(ax: Axes, **options: Any) -> None:
         ax.legend(**options)
 
 
-def named(fits: Fits) -> dict[str | None, Fit]:
+def named(fits: Fits) -> dict[str | None, Result]:
     return {str(name): fit for name, fit in fits.items()} if isinstance(fits, Mapping) else {None: fits}

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jmstan.arrays import Array
-from jmstan.errors import check_names
+from jmstan.assess.validation.accuracy import Accuracy, Z
+from jmstan.assess.validation.evaluation import Evaluation, Key
 from jmstan.plots.style import GREY, colour, grid, legend, one_axes, styled, wrapped
-from jmstan.validation.accuracy import Accuracy, Z
-from jmstan.validation.evaluation import Evaluation, Key
+from jmstan.support.arrays import Array
+from jmstan.support.errors import check_names
 
 _LABELS = {"auc": "AUC", "r2": "R²", "brier": "Brier score", "calibration_slope": "Calibration slope"}
 

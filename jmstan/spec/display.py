@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from jmstan.components.distributions import Distribution
+from jmstan.components.priors import parse_priors
 from jmstan.formula.syntax import Node
 from jmstan.spec.events import Association, Cause
-from jmstan.spec.laws import Law
 from jmstan.spec.markers import Curve
-from jmstan.spec.priors import parse_priors
-
-if TYPE_CHECKING:
-    from jmstan.model import JointModel
+from jmstan.spec.model import Specification
 
 _MEANINGS = {
     "value": "m_{name}({at})",
@@ -22,14 +18,20 @@ _MEANINGS = {
 }
 
 
-def describe_model(model: JointModel, with_priors: bool = True) -> str:
+def describe_model(model: Specification, with_priors: bool = True) -> str:
     lines = ["Joint model"]
-    for marker, law in zip(model.marker_list, model.families, strict=True):
-        notes = [_law(law), *["censored"] * marker.censored, *["before follow-up"] * marker.before_followup]
+    for marker, distribution in zip(model.marker_list, model.families, strict=True):
+        notes = [
+            _distribution(distribution),
+            *["censored"] * marker.censored,
+            *["before follow-up"] * marker.before_followup,
+        ]
         lines.append(f"  marker   {marker.formula}   [{', '.join(notes)}]")
         if isinstance(marker, Curve):
             lines += [f"           {name} ~ {formula}" for name, formula in marker.parameters.items()]
-    lines.append(f"  effects  {_law(model.effects_law)}{', independent by marker' * model.independent_markers}")
+    lines.append(
+        f"  effects  {_distribution(model.effects_distribution)}{', independent by marker' * model.independent_markers}"
+    )
     for cause, baseline in zip(model.causes, model.baselines, strict=True):
         products = [" * ".join(_factor(model, cause, factor) for factor in term) for term in cause.terms[1:]]
         terms = [f"coef{number} * {product}" for number, product in enumerate(products, start=1)]
@@ -45,11 +47,11 @@ def describe_model(model: JointModel, with_priors: bool = True) -> str:
     return "\n".join(lines if with_priors else lines[:-1])
 
 
-def _law(law: Law) -> str:
-    return law.name if law.df is None else f"{law.name}, {law.df:g} df"
+def _distribution(distribution: Distribution) -> str:
+    return distribution.name if distribution.df is None else f"{distribution.name}, {distribution.df:g} df"
 
 
-def _factor(model: JointModel, cause: Cause, factor: Node) -> str:
+def _factor(model: Specification, cause: Cause, factor: Node) -> str:
     association: Association | None = cause.associations.get(factor)
     if association is None or association.kind == "parameter":
         return str(factor)

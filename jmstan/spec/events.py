@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jmstan.errors import InputError, check_names, unknown
 from jmstan.formula.evaluate import check, constant
 from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, parse_sides, walk
 from jmstan.formula.terms import Term, expand, factors_of
 from jmstan.spec.markers import Curve, Marker
+from jmstan.support.errors import InputError, check_names, unknown
 
 TIMED = ("value", "slope", "area", "average")
 ASSOCIATIONS = (*TIMED, "effects")
@@ -79,7 +79,7 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
 
 
 def _binary_exit(status: Node) -> Node:
-    """See jmstan/baselines/logistic.py."""
+    """See jmstan/components/baselines/logistic.py."""
     return Call("-", (Constant(2.0), status))
 
 

@@ -8,12 +8,12 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING
 
-from jmstan.errors import InputError, check_names, listing, lists_arguments
+from jmstan.components.distributions import FAMILIES, parse_distribution
 from jmstan.formula.bases import BASES
 from jmstan.formula.evaluate import check
 from jmstan.formula.syntax import Name, Node, is_call, names_in, parse, parse_sides, walk
 from jmstan.formula.terms import RandomTerms, Term, expand, factors_of
-from jmstan.spec.laws import FAMILIES, parse_law
+from jmstan.support.errors import InputError, check_names, listing, lists_arguments
 
 if TYPE_CHECKING:
     from jmstan.formula.curves import CurveExpression
@@ -49,7 +49,7 @@ def _linear_formula(label: str, right_side: Node) -> LinearFormula:
 class Marker:
     """A marker whose trajectory is a linear mixed model, such as "log(bili) ~ year + (year | id)".
 
-    family: the law of the measurements; by default the model's `errors`.
+    family: the distribution of the measurements; by default the model's `errors`.
     trials: for "binomial", a number or the column that holds it.
     lower_limit, upper_limit: detection limits in the data's unit, each a number or a column.
         A value at or beyond its limit is censored there.
@@ -71,7 +71,7 @@ class Marker:
                 f"The left side {self.response} must be one column, or a fixed transformation of one such as "
                 "log(x). Compute anything else in the table; for counts out of a total use trials=."
             )
-        family = None if self.family is None else parse_law("family", self.family, FAMILIES).name
+        family = None if self.family is None else parse_distribution("family", self.family, FAMILIES).name
         if (family == "binomial") != (self.trials is not None):
             raise InputError(f'{self.name}: trials= and family="binomial" go together.')
         for option in ("trials", "lower_limit", "upper_limit"):

@@ -11,17 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jmstan.arrays import Array, Parameters
-from jmstan.cohort.cohort import Cohort
-from jmstan.errors import InputError, listing
+from jmstan.components.effects import DF
+from jmstan.data.cohort import Cohort
 from jmstan.formula.design import Design
 from jmstan.formula.frame import Frame
-from jmstan.inference.table import ParameterTable
-from jmstan.maths.effects import DF
-from jmstan.maths.frozen import FrozenModel
+from jmstan.model.frozen import FrozenModel
+from jmstan.model.table import ParameterTable
 from jmstan.spec.markers import Curve
 from jmstan.stan.plain_priors import NotCovered, PlainPriors, require
 from jmstan.stan.schema import Data, schema_of
+from jmstan.support.arrays import Array, Parameters
+from jmstan.support.errors import InputError, listing
 
 WEIBULL_NODES, PIECE_NODES = 15, 8
 CROWDING = 4  # nodes are x^4 for Gauss's x, which smooths the Weibull's t^(shape - 1) at zero
@@ -43,11 +43,11 @@ def plain_program(
     """It starts at one draw of the parameters and of the (subjects, effects). Raises NotCovered."""
     require(len(frozen.trajectories) == 1, "several markers")
     require(len(frozen.hazards) == 1, "competing risks")
-    require(len(set(table.law.blocks)) == 1, "uncorrelated effects")
+    require(len(set(table.distribution.blocks)) == 1, "uncorrelated effects")
     require(not cohort.markers[0].measurements.censoring.any(), "detection limits")
     draft = _Draft(frozen, cohort, PlainPriors(table), {name: float(x[0]) for name, x in parameters.items()})
     write = draft.curve if isinstance(frozen.trajectories[0].marker, Curve) else draft.line
-    file = write(table.law.covariance(parameters)[0], effects)
+    file = write(table.distribution.covariance(parameters)[0], effects)
     others = [row.name for row in table.free if row.name not in draft.names.values()]
     require(not others, f"the parameters {listing(others)}")
     return PlainProgram(file, schema_of(file).checked(draft.data), draft.names, draft.inits)
@@ -59,7 +59,7 @@ class _Draft:
     def __init__(self, frozen: FrozenModel, cohort: Cohort, priors: PlainPriors, start: Mapping[str, float]) -> None:
         (self.trajectory,), (self.hazard,), (self.visits,) = frozen.trajectories, frozen.hazards, cohort.markers
         self.cohort, self.priors, self.start = cohort, priors, start
-        self.errors, self.effects_kind = frozen.model.families[0].name, frozen.model.effects_law.name
+        self.errors, self.effects_kind = frozen.model.families[0].name, frozen.model.effects_distribution.name
         self.everyone, self.sigma = np.arange(len(cohort)), f"{self.trajectory.marker.name}.sigma"
         require(self.errors in ("normal", "t"), f"the family {self.errors}")
         require(not len(cohort.marker_covariates.changes(self.trajectory.columns)[0]), "covariates that change")
@@ -128,9 +128,9 @@ class _Draft:
         return "nonlinear.stan"
 
     def _covariance(self, symbol: str, covariance: Array) -> None:
-        law = self.priors.table.law
-        self._vector(f"sd_{symbol}", law.sd_names)
-        self.names |= {f"corr_{symbol}[{i + 1},{j + 1}]": name for name, (i, j) in law.pairs.items()}
+        distribution = self.priors.table.distribution
+        self._vector(f"sd_{symbol}", distribution.sd_names)
+        self.names |= {f"corr_{symbol}[{i + 1},{j + 1}]": name for name, (i, j) in distribution.pairs.items()}
         root = np.linalg.cholesky(covariance)
         self.inits["L_corr"] = root / np.linalg.norm(root, axis=1, keepdims=True)
 
@@ -259,7 +259,7 @@ class _Draft:
     def _scale_priors(self) -> None:
         self.data["lkj_shape"] = self.priors.lkj_shape()
         self.data["sigma_prior"] = self.priors.student_t([self.sigma])
-        self.data["sd_prior"] = self.priors.student_t(self.priors.table.law.sd_names)
+        self.data["sd_prior"] = self.priors.student_t(self.priors.table.distribution.sd_names)
 
     def _rate_priors(self, log_rates: list[str]) -> None:
         self.data["log_lambda_prior"] = self.priors.student_t(log_rates)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jmstan.arrays import Array
-from jmstan.inference.table import ParameterTable
-from jmstan.maths.parameter import Parameter
-from jmstan.spec.priors import Prior
+from jmstan.components.parameter import Parameter
+from jmstan.components.priors import Prior
+from jmstan.model.table import ParameterTable
+from jmstan.support.arrays import Array
 
 _VAGUE = (0.001, 0.001)
 
@@ -49,10 +49,10 @@ class PlainPriors:
 
     def lkj_shape(self) -> float:
         require(not self.table.wishart, "an inverse Wishart prior, outside the paper's nonlinear model")
-        if not (pairs := list(self.table.law.pairs)):
+        if not (pairs := list(self.table.distribution.pairs)):
             return 1.0
         # The table holds LKJ as beta distributions, the first of which has the shape lkj + (q - 2) / 2.
-        return self._of_kind(pairs[0], "value", "symmetric_beta").arguments[0] - (len(self.table.law) - 2) / 2
+        return self._of_kind(pairs[0], "value", "symmetric_beta").arguments[0] - (len(self.table.distribution) - 2) / 2
 
     def degrees_of_freedom(self, name: str) -> list[float]:
         """A gamma's shape and rate, and the bounds."""

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from jmstan.arrays import Array
-from jmstan.errors import EngineError
 from jmstan.stan.source import read_program
+from jmstan.support.arrays import Array
+from jmstan.support.errors import EngineError
 
 Data = dict[str, Any]
 _DECLARATION = re.compile(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from jmstan.resources import STAN_MODELS
+from jmstan.support.resources import STAN_MODELS
 
 FAST = "fast/joint.stan"
 

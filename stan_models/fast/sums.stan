@@ -23,7 +23,7 @@ real squares_from_effects(array[] vector b, vector change, data array[,] matrix 
  *
  * On a span of follow-up a subject's hazard is the polynomial through `n_nodes` points. Entries add a span where
  * it ends and remove it where it begins, from the last jump to the first, so a risk set is a cumulative sum
- * of the first `upto` entries for each power of time. jmstan/baselines/cox.py builds them.
+ * of the first `upto` entries for each power of time. jmstan/components/baselines/cox.py builds them.
  */
 vector risk_set_sums(vector log_hazard, array[,] int point, data array[,] vector polynomial,
                      data array[] vector powers, array[] int upto, int n_nodes, int n_entries) {

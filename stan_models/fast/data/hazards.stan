@@ -48,7 +48,7 @@ array[n_causes, max_curve_terms] vector[max_curve_M] curve_weights;
 array[n_causes, max_curve_terms] int curve_eta_at;
 array[n_causes, max_curve_terms] int curve_which;
 
-// The Cox model's jumps and risk sets; jmstan/baselines/cox.py explains them.
+// The Cox model's jumps and risk sets; jmstan/components/baselines/cox.py explains them.
 array[n_causes] int<lower=0> n_jumps; // 0 for any other baseline
 array[n_causes] int<lower=0> n_entries;
 array[n_causes] int<lower=0> n_span_nodes;

@@ -8,7 +8,7 @@ array[n_markers] vector[max_p] Xe;
 vector[n_markers] ee;
 int<lower=0, upper=1> all_gaussian; // the approximations are exact, and the effects Gaussian
 
-// From the warm-up: a map that takes out what the approximation misses; see jmstan/inference/whitening.py.
+// From the warm-up: a map that takes out what the approximation misses; see jmstan/inference/nuts/whitening.py.
 vector[n_free] location;
 matrix[n_free, n_free] scale;
 array[q] vector[n] effect_scale;

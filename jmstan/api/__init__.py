@@ -1,0 +1,1 @@
+"""What users call. The work is done in the layers below."""

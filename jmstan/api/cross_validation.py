@@ -1,0 +1,132 @@
+"""Cross-validation by subject."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jmstan.api.fit import Fit
+from jmstan.api.model import JointModel
+from jmstan.assess.validation.evaluate import COMPARATOR_TAKES, Predicted, assemble, predict_cohort
+from jmstan.assess.validation.evaluation import Evaluation
+from jmstan.data.cohort import Cohort
+from jmstan.data.columns import codes_of
+from jmstan.data.reading import Rules
+from jmstan.data.sources import Source, Visits
+from jmstan.inference.fitting import fit_cohort, prepare, read_training
+from jmstan.inference.options import FitOptions
+from jmstan.model.likelihood import Likelihood
+from jmstan.predict.cases import Effort, Times, read_times
+from jmstan.predict.units import check_question_times
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError, check_count
+from jmstan.support.workers import Workers
+
+
+def cross_validate(
+    model: JointModel,
+    visits: Visits,
+    subjects: Source | None = None,
+    *,
+    landmark: Times,
+    horizon: Times,
+    folds: int = 5,
+    comparator: bool = True,
+    workers: int | None = None,
+    client: Any = None,
+    **options: Any,
+) -> Evaluation:
+    """Score each subject's risks from a fit that never saw that subject.
+
+    The folds are balanced by outcome and depend only on the data and the seed, so models can be paired.
+    workers, client: local processes, or a Dask client or scheduler address, as in `jmstan.batch`.
+    options: those of `JointModel.fit`.
+    """
+    settings = FitOptions(**options)
+    if settings.checkpoint or settings.prior_only:
+        raise InputError("checkpoint and prior_only do not apply to cross-validation.")
+    landmarks, horizons = read_times("landmark", landmark), read_times("horizon", horizon, positive=True)
+    if not isinstance(comparator, bool):
+        raise InputError(f"{COMPARATOR_TAKES}.")
+    cohort = read_training(model, visits, subjects, settings)
+    check_count("folds", folds, 2, len(cohort))
+    rng = np.random.default_rng(settings.seed)
+    # The cohort's own order depends on the model's columns; the ids only part subjects with the same outcome.
+    rows = cohort.follow_up
+    shuffled = rng.permutation(np.lexsort((np.argsort(np.argsort(cohort.ids.astype(str))), rows.status, rows.exit)))
+    fold = np.empty(len(cohort), int)
+    fold[shuffled[np.argsort(cohort.follow_up.status[shuffled], kind="stable")]] = np.arange(len(cohort)) % folds
+    kept = _needed_in_every_fold(model, cohort, fold)
+    fold[kept] = -1
+    _check_folds(model, cohort, fold, settings, landmarks, horizons)
+    notes = [f"Never held out, as no other fold has their level of a covariate: {kept.sum()} subjects."] * bool(
+        kept.any()
+    )
+    tasks = [
+        (
+            model,
+            cohort,
+            fold == number,
+            replace(settings, seed=seed, cores=1, progress=False),
+            landmarks,
+            horizons,
+            comparator,
+        )
+        for number, seed in enumerate(rng.integers(2**31, size=folds))
+        if number in fold
+    ]
+    parts = Workers(workers, client, settings.progress).map(_one_fold, tasks)
+    return assemble(model, cohort, parts, landmarks, horizons, notes)
+
+
+def _needed_in_every_fold(model: JointModel, cohort: Cohort, fold: Array) -> Array:
+    """The subjects with a level that only one fold has. A fit without them could not predict for them."""
+    needed = np.zeros(len(cohort), bool)
+    for name, track in (*cohort.marker_covariates.tracks.items(), *cohort.event_covariates.tracks.items()):
+        use = model.uses[name]
+        distinct, level = np.unique(codes_of(track.values), return_inverse=True)
+        is_factor = use.levels or (isinstance(track.values, pd.Categorical) and use.as_amount)
+        if is_factor or len(distinct) == 2:
+            spread = pd.Series(fold[track.subject]).groupby(level).nunique().to_numpy()
+            needed[track.subject[spread[level] == 1]] = True
+    return needed
+
+
+def _check_folds(
+    model: JointModel, cohort: Cohort, fold: Array, options: FitOptions, landmarks: Array, horizons: Array
+) -> None:
+    """Every refusal comes before any sampling."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # notes, which each fit gives again
+        frozen = prepare(model, cohort, options)[0].frozen
+        if options.check_units and not model.is_binary:
+            check_question_times(frozen, landmarks, horizons)
+        for number in np.unique(fold[fold >= 0]):
+            training, test = (cohort.take(np.flatnonzero(mask)) for mask in (fold != number, fold == number))
+            try:
+                frozen = prepare(model, training, options)[0].frozen
+                Likelihood.of_markers(frozen, test)
+                for hazard in frozen.hazards:
+                    hazard.levels(test, test.follow_up.subject, test.follow_up.stop, test.follow_up.start)
+            except InputError as error:
+                raise InputError(
+                    f"With fold {number + 1} of {fold.max() + 1} held out: {error} Or use other folds."
+                ) from None
+
+
+def _one_fold(
+    model: JointModel,
+    cohort: Cohort,
+    held_out: Array,
+    options: FitOptions,
+    landmarks: Array,
+    horizons: Array,
+    comparator: bool,
+) -> Predicted:
+    training, test = cohort.take(np.flatnonzero(~held_out)), cohort.take(np.flatnonzero(held_out))
+    fit = Fit.checked(fit_cohort(model, training, options), options.require_convergence)
+    rules = Rules.of(model, check_units=False, trust=options.trust)
+    return predict_cohort(fit, test, training if comparator else None, landmarks, horizons, Effort.of(fit), rules)

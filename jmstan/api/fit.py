@@ -1,0 +1,296 @@
+"""Fit: a fitted model, and everything that can be asked of it. The work is done in the modules that it calls."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from jmstan.assess.checks.baseline import baseline_table
+from jmstan.assess.checks.predictive import check_markers, check_survival
+from jmstan.assess.checks.reattach import reattach
+from jmstan.assess.checks.residuals import residuals
+from jmstan.assess.checks.subjects import effects_table, subject_outliers, visit_outliers
+from jmstan.assess.estimates import hazard_ratios
+from jmstan.assess.validation.evaluate import evaluate_tables
+from jmstan.assess.validation.evaluation import Evaluation
+from jmstan.data.cohort import Cohort
+from jmstan.data.reading import Names, Rules, read_again
+from jmstan.data.sources import Source, Visits, needed_columns, open_tables
+from jmstan.inference.refitting import refit
+from jmstan.inference.result import Result
+from jmstan.output.arviz_data import to_arviz
+from jmstan.output.saving import draws_tree, save
+from jmstan.predict.cases import DRAWS, Cases, Effort, Landmarks, Times, read_cases, read_times
+from jmstan.predict.forecast import forecast_marker
+from jmstan.predict.risk import predict_risk
+from jmstan.spec.display import describe_model
+from jmstan.support.errors import ConvergenceError, check_names, lists_arguments
+from jmstan.support.storage import PathLike
+
+if TYPE_CHECKING:
+    from jmstan.assess.checks.loo import Loo
+
+
+class Fit(Result):
+    """Made by `JointModel.fit` or `jmstan.load`.
+
+    diagnostics: the checks' worst values, what failed and what was mended.
+    counts: the cohort's size, and everything that was skipped, dropped or filled.
+    notes: what a reader of the estimates should know, such as a level without events.
+    changes: after `refit`, each parameter's shift from the earlier fit.
+    """
+
+    @classmethod
+    def of(cls, result: Result) -> Fit:
+        return cls(**{field.name: getattr(result, field.name) for field in fields(Result)})
+
+    @classmethod
+    def checked(cls, result: Result, required: bool) -> Fit:
+        fit, diagnostics = cls.of(result), result.diagnostics
+        if diagnostics.problems and required:
+            tried = f" Tried: {'; '.join(diagnostics.mends)}." * bool(diagnostics.mends)
+            advice = "The fit is in this error's `.fit`, and require_convergence=False returns it."
+            raise ConvergenceError(f"The fit did not converge: {'; '.join(diagnostics.problems)}.{tried} {advice}", fit)
+        return fit
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.options.recorded()
+
+    @property
+    def priors(self) -> pd.Series:
+        """Each parameter's prior, as used."""
+        return pd.Series(self.prior_texts, name="prior")
+
+    def summary(self) -> pd.DataFrame:
+        """Each population parameter on the user's scale."""
+        return self.estimates.copy()
+
+    def hazard_ratios(self) -> pd.DataFrame:
+        """exp of each event coefficient: its median and 95% interval. For a binary outcome, odds ratios."""
+        return hazard_ratios(self)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws in ArviZ's schema."""
+        return draws_tree(self)
+
+    @lists_arguments
+    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+        """The draws as the installed ArviZ takes them. `az.loo` and `az.compare` need `log_likelihood`."""
+        return to_arviz(self, log_likelihood)
+
+    def effects(self) -> pd.DataFrame:
+        """Each training subject's effects: id, effect, mean, sd, q2.5, q97.5."""
+        return effects_table(self)
+
+    def subject_outliers(self) -> pd.DataFrame:
+        """Each training subject's expected mixing weight (`score`), and the length of its standardised effects."""
+        return subject_outliers(self)
+
+    def visit_outliers(self) -> pd.DataFrame:
+        """Each training visit's expected mixing weight (`score`), for markers with Gaussian or t errors."""
+        return visit_outliers(self)
+
+    def baseline_hazard(self, times: Times | None = None) -> pd.DataFrame:
+        """The baseline hazard and its integral, with 95% intervals, at covariates and associations of zero.
+
+        A Cox baseline has jumps; its `hazard` is their average rate since the previous of the `times`.
+        """
+        return baseline_table(self, times)
+
+    def residuals(self, kind: str = "subject") -> pd.DataFrame:
+        """Of the markers ("subject", "marginal") or of the events ("martingale", "cox-snell")."""
+        return residuals(self, kind)
+
+    def check_markers(self) -> pd.DataFrame:
+        """Quantiles of each marker by period, against those of values replicated from the posterior."""
+        return check_markers(self)
+
+    def check_survival(self) -> pd.DataFrame:
+        """The Kaplan-Meier curve against those of replicated cohorts; with causes, one minus each incidence."""
+        return check_survival(self)
+
+    def loo(self) -> Loo:
+        """Leave-one-subject-out cross-validation by importance sampling, with the effects integrated out."""
+        from jmstan.assess.checks.loo import leave_one_out  # ArviZ is slow to import
+
+        return leave_one_out(self)
+
+    @lists_arguments
+    def evaluate(
+        self,
+        visits: Visits,
+        subjects: Source | None = None,
+        *,
+        landmark: Times,
+        horizon: Times,
+        comparator: bool | tuple[Visits, Source | None] = True,
+        seed: int | None = None,
+        draws: int = DRAWS,
+        drop: Names = (),
+        check_units: bool = True,
+        trust: Names = (),
+        workers: int | None = None,
+        client: Any = None,
+    ) -> Evaluation:
+        """Score this fit's predictions on a cohort with known outcomes.
+
+        comparator: also score a landmark Cox model on the last observed values. It learns from this fit's
+            training data, or from the (visits, subjects) given here.
+        """
+        tables, times = (visits, subjects), (landmark, horizon)
+        return evaluate_tables(
+            self,
+            tables,
+            times,
+            comparator,
+            Effort.of(self, draws, seed, workers, client),
+            Rules.of(self.model, drop, check_units, trust),
+        )
+
+    @lists_arguments
+    def predict(
+        self,
+        visits: Visits,
+        subjects: Source | None = None,
+        *,
+        landmark: Landmarks,
+        horizon: Times,
+        seed: int | None = None,
+        draws: int = DRAWS,
+        check_units: bool = True,
+        trust: Names = (),
+        workers: int | None = None,
+        client: Any = None,
+    ) -> pd.DataFrame:
+        """The risk of the event within `horizon` after `landmark`, for subjects event-free at the landmark.
+
+        landmark: a time, a list of times, or one for each subject (a Series or dict by id, or a column's name).
+        seed: by default the fit's.
+        draws: how many posterior draws to use. A hard subject gets up to four times as many.
+        trust: columns whose values get a risk however far they lie from the training data.
+        workers, client: spread a large cohort over local processes or a Dask cluster, as in `jmstan.batch`.
+
+        Columns: id, landmark, horizon, (cause,) risk, median, lower, upper (95%), mcse, and flag, which is
+        empty unless there is a reason for caution. Where the training data cannot support a risk it is missing, and
+        the flag says why. Subjects keep the subject table's order; `attrs["counts"]` has what was passed over.
+        """
+        cases = self._cases(visits, subjects, landmark, check_units, trust)
+        return predict_risk(
+            self, cases, read_times("horizon", horizon, positive=True), Effort.of(self, draws, seed, workers, client)
+        )[0]
+
+    @lists_arguments
+    def risk_draws(
+        self,
+        visits: Visits,
+        subjects: Source | None = None,
+        *,
+        landmark: Landmarks,
+        horizon: Times,
+        seed: int | None = None,
+        draws: int = DRAWS,
+        check_units: bool = True,
+        trust: Names = (),
+        workers: int | None = None,
+        client: Any = None,
+    ) -> pd.DataFrame:
+        """The rows of `predict`, as an index, with one column of risks for each posterior draw."""
+        cases, horizons = (
+            self._cases(visits, subjects, landmark, check_units, trust),
+            read_times("horizon", horizon, positive=True),
+        )
+        table, risks = predict_risk(
+            self, cases, horizons, Effort.of(self, draws, seed, workers, client), keep_draws=True
+        )
+        index = pd.MultiIndex.from_frame(table[list(table.columns[: table.columns.get_loc("risk")])])
+        return pd.DataFrame(risks, index, pd.RangeIndex(draws, name="draw"))
+
+    @lists_arguments
+    def forecast(
+        self,
+        visits: Visits,
+        subjects: Source | None = None,
+        *,
+        landmark: Landmarks,
+        times: Times,
+        marker: str | None = None,
+        seed: int | None = None,
+        draws: int = DRAWS,
+        check_units: bool = True,
+        trust: Names = (),
+    ) -> pd.DataFrame:
+        """A marker's trajectory at `times`, given the history and survival up to the landmark.
+
+        marker: by default every marker.
+
+        mean, median, lower and upper describe the trajectory on the modelled (link) scale. predicted_lower and
+        predicted_upper hold 95% of new measurements.
+        """
+        names = [each.name for each in self.model.marker_list]
+        check_names("marker", [marker or names[0]], names)
+        cases, at = (self._cases(visits, subjects, landmark, check_units, trust), read_times("times", times))
+        numbers = range(len(names)) if marker is None else [names.index(marker)]
+        return pd.concat(
+            [forecast_marker(self, cases, k, at, Effort.of(self, draws, seed)) for k in numbers], ignore_index=True
+        )
+
+    @lists_arguments
+    def save(self, path: PathLike, *, patient_data: bool = False) -> None:
+        """Write one NetCDF file, atomically. It holds no ids or rows unless `patient_data` is set."""
+        save(self, path, patient_data)
+
+    def refit(self, visits: Visits, subjects: Source | None = None, **options: Any) -> Fit:
+        """Fit the same model to new data, starting from this fit's estimates. The posterior is that of a cold fit.
+
+        `options` default to this fit's. The result's `changes` says which parameters moved.
+        """
+        return Fit.checked(refit(self, visits, subjects, options), options.get("require_convergence", True))
+
+    def was_fitted_to(self, visits: Visits, subjects: Source | None = None) -> bool:
+        """Whether these tables hold just what the model read in training, in any order and under any ids."""
+        return self.frozen.training.is_of(self._read(visits, subjects))
+
+    def with_data(self, visits: Visits, subjects: Source | None = None) -> Fit:
+        """A loaded fit with its training tables again, which the checks, effects and the comparator need."""
+        tables = needed_columns(self.model, *open_tables(self.model, visits, subjects))
+        return Fit.of(replace(reattach(self, self._read(*tables)), tables=tables))
+
+    @lists_arguments
+    def report(
+        self, path: PathLike, evaluation: Evaluation | None = None, *, title: str = "Joint model report"
+    ) -> None:
+        """Write one self-contained HTML page. `evaluation` comes from `evaluate` or `jmstan.cross_validate`."""
+        from jmstan.output.report import write_report  # matplotlib is slow to import
+
+        write_report(self, path, evaluation, title)
+
+    def __repr__(self) -> str:
+        method = "prior only" if self.options.prior_only else self.options.method
+        counts = ", ".join(f"{name} {count:,}" for name, count in self.counts.items())
+        table = self.estimates.to_string(float_format="{:.4g}".format, formatters={"r_hat": "{:.3f}".format})
+        notes = [f"Note: {note}." for note in self.notes]
+        return "\n".join(
+            [
+                describe_model(self.model, bool(self.prior_texts)),
+                f"Fitted by {method} to {counts}",
+                "",
+                table,
+                "",
+                str(self.diagnostics),
+                *notes,
+            ]
+        )
+
+    def _read(self, visits: Visits, subjects: Source | None) -> Cohort:
+        return read_again(self.model, visits, subjects, self.options.drop, self.frozen.training.layout)
+
+    def _cases(
+        self, visits: Visits, subjects: Source | None, landmark: Landmarks, check_units: bool, trust: Names
+    ) -> Cases:
+        return read_cases(self.frozen, visits, subjects, landmark, Rules.of(self.model, (), check_units, trust))

@@ -1,0 +1,84 @@
+"""JointModel: a specification, and what can be done with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from jmstan.api.fit import Fit
+from jmstan.data.sources import Source, Visits
+from jmstan.inference.fitting import fit_model, prepare, read_training
+from jmstan.inference.options import FitOptions
+from jmstan.model.description import describe_cohort
+from jmstan.output.saving import read_fit
+from jmstan.output.stan_files import StanFiles, to_stan
+from jmstan.spec.display import describe_model
+from jmstan.spec.model import Specification
+from jmstan.spec.model_file import read_model, write_model
+from jmstan.support.errors import InputError, listing, lists_arguments
+from jmstan.support.storage import PathLike
+
+
+@lists_arguments
+@dataclass(frozen=True, eq=False)
+class JointModel(Specification):
+    """A joint model of repeated measurements and an event time. docs/models.md has its mathematics.
+
+    markers: a formula, a Marker or a Curve, or a list of them.
+    event: a formula such as "Surv(years, death) ~ age + value(bili)", or one per cause, by name.
+    time: the visit table's time column.
+    baseline: "weibull", "piecewise", "spline" or "cox", an object with options, or one per cause.
+    effects: "normal", "t", or "t(4)" to fix the degrees of freedom.
+    errors: the same, or "subject-t" for one mixing weight per subject.
+    priors: a preset ("default", "asar", "murawska"), or a mapping of names to priors with an optional "preset".
+    independent_markers: make the effects of different markers uncorrelated.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.outcome_leaks:
+            raise InputError(f"{listing(self.outcome_leaks)} is the outcome, so it cannot also be a covariate.")
+
+    def fit(self, visits: Visits, subjects: Source | None = None, **options: Any) -> Fit:
+        """Fit the model. `options` are those of `jmstan.FitOptions`, such as seed, draws and engine."""
+        settings = FitOptions(**options)
+        return Fit.checked(fit_model(self, visits, subjects, settings), settings.require_convergence)
+
+    def check(self, visits: Visits, subjects: Source | None = None, **options: Any) -> pd.Series:
+        """Make every check that `fit` would, without sampling, and describe the cohort."""
+        settings = FitOptions(**options)
+        cohort = read_training(self, visits, subjects, settings)
+        return describe_cohort(prepare(self, cohort, settings)[0].frozen, cohort)
+
+    def to_stan(self, folder: PathLike, visits: Visits, subjects: Source | None = None, **options: Any) -> StanFiles:
+        """Write model.stan, data.json and inits.json for this cohort; the last two hold patient data.
+
+        The program is the plain one whose posterior is exactly this model's, or else the fast one.
+        fast=True asks for the fast one, and overwrite=True replaces a model.stan that has been edited.
+        drop, check_units, trust, seed, nodes, cores and progress are as in `fit`.
+        """
+        return to_stan(self, folder, visits, subjects, **options)
+
+    @classmethod
+    def from_toml(cls, path: PathLike) -> JointModel:
+        return cls(**read_model(path))
+
+    def to_toml(self, path: PathLike) -> None:
+        write_model(self.to_dict(), path)
+
+    def __str__(self) -> str:
+        return describe_model(self)
+
+
+def load(path: PathLike) -> Fit:
+    """Read a fit that `Fit.save` wrote. Its formulas pass the same allow-list as typed ones."""
+    return Fit.of(read_fit(path, _stored_model))
+
+
+def _stored_model(arguments: Mapping[str, Any]) -> Specification:
+    """A fit of format 1 opens even if its model is refused today; it then gives no risks."""
+    model = Specification(**arguments)
+    return model if model.outcome_leaks else JointModel(**arguments)

@@ -1,0 +1,192 @@
+"""Leave-one-subject-out cross-validation by Pareto-smoothed importance sampling, and model comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+
+from jmstan.assess.checks.baseline import baseline_steps
+from jmstan.components.baselines import Cox, Piecewise
+from jmstan.components.baselines.base import MOST_CUTS, inner_quantiles
+from jmstan.data.cohort import Cohort
+from jmstan.inference.result import Result
+from jmstan.model.frozen import FrozenModel
+from jmstan.model.likelihood import Likelihood
+from jmstan.predict.particles import particles_by_chunk
+from jmstan.predict.proposal import Proposal, propose
+from jmstan.support.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread
+from jmstan.support.errors import InputError, listing
+from jmstan.support.running import one_blas_thread
+
+# Every subject gets the first number of draws, and one with more influence than this the second.
+DRAWS = (250, 1000)
+SMALL_P_LOO, SMALL_K = 0.05, 0.4
+PARTICLES = (32, 256)
+LARGEST_VARIANCE = 0.1
+LEAST_SIGNAL = 0.01  # share of a log density's variance that is kept; a constant one has no Pareto k
+SUBJECTS_AT_ONCE = 2000
+_COMPUTED: WeakKeyDictionary[Result, Loo] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Loo:
+    """`pointwise` has each subject's id, elpd, p_loo and pareto_k; `unreliable` counts the k above `k_limit`."""
+
+    pointwise: pd.DataFrame
+    k_limit: float
+
+    @property
+    def elpd(self) -> float:
+        return float(self.pointwise.elpd.sum(skipna=False))
+
+    @property
+    def se(self) -> float:
+        return _error_of_sum(self.pointwise.elpd)
+
+    @property
+    def p_loo(self) -> float:
+        return float(self.pointwise.p_loo.sum())
+
+    @property
+    def unreliable(self) -> int:
+        return int((~(self.pointwise.pareto_k <= self.k_limit)).sum())
+
+    def __repr__(self) -> str:
+        return (
+            f"elpd {self.elpd:.1f} (SE {self.se:.1f}), p_loo {self.p_loo:.1f}; "
+            f"Pareto k is above {self.k_limit:.2f} for {self.unreliable} of {len(self.pointwise)} subjects"
+        )
+
+
+def compare(fits: Mapping[str, Result]) -> pd.DataFrame:
+    """Rank fits of the same data by LOO, best first, with paired differences from the best."""
+    if not isinstance(fits, Mapping) or len(fits) < 2:
+        raise InputError('compare takes two or more fits by name, as in {"normal": first, "robust": second}.')
+    data = {_modelled(fit.training()) for fit in fits.values()}
+    if len(data) > 1:
+        raise InputError(
+            f"{listing(fits)} do not model the same data. Their subjects, markers, transformations, causes and "
+            "units must be the same for their densities to be compared."
+        )
+    results = {name: leave_one_out(fit) for name, fit in fits.items()}
+    best, rows = max(results.values(), key=lambda result: result.elpd), {}
+    for name, result in results.items():
+        difference = result.pointwise.set_index("id").elpd - best.pointwise.set_index("id").elpd
+        rows[name] = {
+            **{"elpd": result.elpd, "se": result.se, "p_loo": result.p_loo},
+            **{"elpd_diff": difference.sum(), "diff_se": _error_of_sum(difference)},
+            **{"unreliable": result.unreliable, "converged": fits[name].converged},
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd", ascending=False)
+
+
+def _modelled(cohort: Cohort) -> frozenset[tuple[object, ...]]:
+    """Each subject's id, outcome and sums of modelled values. A cause goes by its count, as their order is free."""
+    rows = cohort.follow_up
+    sums = np.sort(
+        [np.bincount(m.measurements.subject, m.measurements.response, len(cohort)) for m in cohort.markers], 0
+    )
+    cause = np.where(rows.status > 0, np.bincount(rows.status)[rows.status], 0)
+    return frozenset(zip(cohort.ids, *np.array([rows.entry, rows.exit, cause, *sums], np.float32), strict=True))
+
+
+def leave_one_out(fit: Result) -> Loo:
+    if fit in _COMPUTED:
+        return _COMPUTED[fit]
+    cohort, flat = fit.training(), fit.draws.flat
+    parameters = select_draws(flat, spread(count_draws(flat), DRAWS[-1]))
+    columns = _for_each_subject(fit, parameters, _pointwise)
+    table = pd.DataFrame({"id": cohort.ids, "elpd": columns[0], "p_loo": columns[1], "pareto_k": columns[2]})
+    return _COMPUTED.setdefault(fit, Loo(cohort.in_order(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7)))
+
+
+def log_likelihood(fit: Result) -> pd.DataFrame:
+    """log p(a subject's markers and outcome | parameters) by id, with a column for every draw."""
+    return pd.DataFrame(_for_each_subject(fit, fit.draws.flat, _corrected_densities).T, fit.training().ids)
+
+
+def _for_each_subject(
+    fit: Result,
+    parameters: Parameters,
+    compute: Callable[[Likelihood, Proposal, Parameters, np.random.Generator], Array],
+) -> Array:
+    """`compute` gives a column for each subject."""
+    cohort, parts = fit.training(), []
+    if fit.options.method != "nuts":
+        raise InputError('LOO needs the joint posterior, so fit with method="nuts".')
+    frozen, parameters = _with_densities(fit.frozen, cohort, parameters)
+    guide, rng = average_draws(parameters), np.random.default_rng(fit.options.seed)
+    with one_blas_thread():
+        for rows in batches(len(cohort), SUBJECTS_AT_ONCE):
+            likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
+            parts.append(compute(likelihood, propose(likelihood, guide), parameters, rng))
+    return np.concatenate(parts, axis=1)
+
+
+def _corrected_densities(
+    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator
+) -> Array:
+    """With the mean and variance over draws that they would have without Monte Carlo noise, which LOO rests on.
+
+    Noise of variance v in an unbiased density lowers the mean of its log by v / 2, and adds v to the variance.
+    """
+    densities, noise = subject_densities(likelihood, proposal, parameters, rng)
+    mean, variance = densities.mean(axis=1), densities.var(axis=1)
+    shrinkage = np.sqrt(np.maximum(variance - noise, LEAST_SIGNAL * variance) / np.maximum(variance, 1e-300))
+    return mean + noise / 2 + shrinkage * (densities.T - mean)
+
+
+def _pointwise(likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator) -> Array:
+    """Rows of elpd, p_loo and Pareto k."""
+    result, pending = np.empty((3, likelihood.size)), np.arange(likelihood.size)
+    for count in DRAWS:
+        some = select_draws(parameters, spread(count_draws(parameters), count))
+        densities, variance = subject_densities(likelihood.subset(pending), proposal.subset(pending), some, rng)
+        elpd, pareto_k, p_loo = array_stats.loo(densities[:, None, :])
+        # Noise of variance v in the log densities lowers a harmonic mean by v, and leaves the plain mean alone.
+        result[:, pending] = elpd + variance, p_loo - variance, pareto_k
+        pending = pending[~((p_loo - variance < SMALL_P_LOO) & (pareto_k < SMALL_K))]
+        if not len(pending) or count >= count_draws(parameters):
+            break
+    return result
+
+
+def subject_densities(
+    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """log p(a subject's data | parameters) as (subjects, draws), and each subject's Monte Carlo variance."""
+    draws, pending = count_draws(parameters), np.arange(likelihood.size)
+    densities, variance = np.empty((likelihood.size, draws)), np.empty(likelihood.size)
+    for particles in PARTICLES:
+        part = likelihood.subset(pending), proposal.subset(pending)
+        for places, _, log_weights in particles_by_chunk(*part, parameters, particles, rng):
+            chunk = pending[places]
+            top = log_weights.max(axis=1)
+            first, second = (np.exp(log_weights[:, half::2] - top[:, None]).mean(axis=1) for half in (0, 1))
+            densities[chunk] = top + np.log((first + second) / 2)
+            variance[chunk] = (((first - second) / (first + second)) ** 2).mean(axis=1)
+        pending = pending[variance[pending] > LARGEST_VARIANCE]
+    return densities, variance
+
+
+def _with_densities(frozen: FrozenModel, cohort: Cohort, parameters: Parameters) -> tuple[FrozenModel, Parameters]:
+    """A Cox baseline gives a new event time no density, so its jumps are pooled into about sqrt(events) pieces."""
+    pooled = dict(parameters)
+    for hazard in (hazard for hazard in frozen.hazards if isinstance(hazard.baseline, Cox)):
+        outcomes = hazard.outcomes(cohort)
+        cuts = inner_quantiles(outcomes, min(int(np.sqrt(len(outcomes.events) / len(hazard.strata))) - 1, MOST_CUTS))
+        baselines = tuple(Piecewise(cuts) if k == hazard.number else each for k, each in enumerate(frozen.baselines, 1))
+        frozen, edges = replace(frozen, baselines=baselines), np.r_[0, cuts, outcomes.end]
+        for stratum, names in enumerate(frozen.hazards[hazard.number - 1].baseline_names):
+            rates = baseline_steps(hazard, stratum, edges, parameters) / np.diff(edges)[:, None]
+            pooled |= dict(zip(names, np.log(np.maximum(rates, 1e-300)), strict=True))
+    return frozen, pooled
+
+
+def _error_of_sum(values: pd.Series) -> float:
+    return float(np.sqrt(len(values)) * values.std())

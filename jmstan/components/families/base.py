@@ -1,0 +1,96 @@
+"""What every family provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from jmstan.components.parameter import Parameter
+from jmstan.support.arrays import Array, Parameters, sum_by
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """One marker's values, on the modelled scale."""
+
+    subject: Array
+    response: Array
+    trials: Array
+    censoring: Array  # -1: the truth is at most the response; 1: at least; 0: observed
+
+    def take(self, rows: Array, subject: Array) -> Measurements:
+        return Measurements(subject, self.response[rows], self.trials[rows], self.censoring[rows])
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """`mean` is the trajectory on the link scale: (visits, particles, draws), or (visits,) for a single draw."""
+
+    marker: str
+    fixed_df: float | None = None
+
+    stan_function: ClassVar[str]  # its log likelihood in stan_models/functions/families.stan
+    roles: ClassVar[tuple[str, ...]] = ()
+    heavy_tailed: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = False  # Stan also gets the measurements as integers, with their trials
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The summary name of each estimated parameter, by role."""
+        return {role: f"{self.marker}.{role}" for role in self.roles if role != "df" or self.fixed_df is None}
+
+    @property
+    def stan_parameters(self) -> list[str]:
+        """The names of the vector that its Stan function gets, fixed ones included. It may have any length."""
+        return [f"{self.marker}.{role}" for role in self.roles]
+
+    def default_parameters(self, data: Measurements) -> list[Parameter]:
+        """Those parameters, with their starts, bounds and default priors."""
+        return []
+
+    def get(self, role: str, parameters: Parameters) -> Array:
+        return parameters[self.parameters[role]] if role in self.parameters else np.array([self.fixed_df])
+
+    def log_likelihood(self, data: Measurements, mean: Array, parameters: Parameters, size: int) -> Array:
+        """By subject, constants included."""
+        return sum_by(data.subject, self.log_density(data, mean, parameters), size)
+
+    @abstractmethod
+    def log_density(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
+        """By visit."""
+
+    @abstractmethod
+    def working(
+        self, data: Measurements, mean: Array, parameters: Parameters, variance: Array | float = 0.0
+    ) -> tuple[Array, Array]:
+        """The residuals and precisions of a Gaussian with the same score, when `mean` is known to `variance`."""
+
+    def improve(self, data: Measurements, mean: Array, parameters: Parameters, variance: Array) -> dict[str, Array]:
+        """One EM step for the family's own parameters."""
+        return {}
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters) -> Array:
+        """New measurements, shaped like `mean`."""
+
+    def draw_next(
+        self, rng: np.random.Generator, data: Measurements, mean: Array, parameters: Parameters, past: Array
+    ) -> Array:
+        """New measurements of one subject, whose `past` errors are known."""
+        return self.draw(rng, data, mean, parameters)
+
+    @abstractmethod
+    def moments(self, data: Measurements, mean: Array, parameters: Parameters) -> tuple[Array, Array]:
+        """The centre and scale of a measurement."""
+
+    @abstractmethod
+    def linked(self, data: Measurements) -> Array:
+        """The measurements, roughly on the link scale."""
+
+
+def like(values: Array, mean: Array) -> Array:
+    """Per-visit values, shaped to broadcast against `mean`."""
+    return values.reshape(-1, *[1] * (mean.ndim - 1))

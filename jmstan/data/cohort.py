@@ -1,0 +1,130 @@
+"""A validated cohort. Subjects are numbered from 0, and every array of rows is sorted by subject."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jmstan.components.families.base import Measurements
+from jmstan.data.covariates import Covariates
+from jmstan.data.schema import ColumnDescription
+from jmstan.formula.frame import Column, Frame
+from jmstan.support.arrays import Array, at_most, first_rows, last_rows, rows_of
+
+
+@dataclass(frozen=True)
+class MarkerVisits:
+    name: str
+    measurements: Measurements
+    time: Array
+    frame: Frame  # the covariates, the time, and the marker as it was recorded
+    before_followup: bool
+
+    @property
+    def recorded(self) -> Column:
+        return self.frame.columns[self.name]
+
+    def take(self, chosen: Array, until: Array) -> MarkerVisits:
+        rows, subject = rows_of(self.measurements.subject, chosen)
+        known = self.before_followup | at_most(self.time[rows], until[subject])
+        rows, subject = rows[known], subject[known]
+        frame = Frame(self.frame.take(rows).columns, subject, self.frame.ids[chosen])
+        return MarkerVisits(
+            self.name, self.measurements.take(rows, subject), self.time[rows], frame, self.before_followup
+        )
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """Periods at risk, (start, stop]. `cause` is 0 without an event at the stop, else the cause's number."""
+
+    subject: Array
+    start: Array
+    stop: Array
+    cause: Array
+
+    @property
+    def entry(self) -> Array:
+        return self.start[first_rows(self.subject)]
+
+    @property
+    def exit(self) -> Array:
+        return self.stop[last_rows(self.subject)]
+
+    @property
+    def status(self) -> Array:
+        return self.cause[last_rows(self.subject)]
+
+    def take(self, chosen: Array) -> FollowUp:
+        rows, subject = rows_of(self.subject, chosen)
+        return FollowUp(subject, self.start[rows], self.stop[rows], self.cause[rows])
+
+
+class StatusCount(NamedTuple):
+    """How many subjects' follow-up ends with one value of a status column, and what that became."""
+
+    cause: int
+    column: str
+    value: str
+    subjects: int
+
+
+@dataclass(frozen=True)
+class Cohort:
+    ids: pd.Index
+    markers: tuple[MarkerVisits, ...]
+    follow_up: FollowUp
+    marker_covariates: Covariates
+    event_covariates: Covariates
+    columns: Mapping[str, ColumnDescription]
+    position: Array  # each subject's place in the user's subject table, which results keep
+    counts: Mapping[str, int] = field(default_factory=dict)  # what was skipped, dropped or filled
+    statuses: tuple[StatusCount, ...] = ()
+    # Of new subjects, by marker: the subject and time of each value that was not read, as it came after every landmark.
+    later: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def records(self) -> Array:
+        """A 64-bit digest of all that is known of each subject but the id, to the precision of a 4-byte float."""
+        rows = self.follow_up
+        parts = [(rows.subject, "", rows.start, rows.stop, rows.cause)]
+        for visits in self.markers:
+            parts.append((visits.frame.subject, visits.name, visits.time, visits.recorded, visits.measurements.trials))
+        for group in (self.marker_covariates, self.event_covariates):
+            parts += [
+                (track.subject, name, track.time, track.values, track.time) for name, track in group.tracks.items()
+            ]
+        total = np.zeros(len(self), np.uint64)
+        for subject, name, *columns in parts:
+            mixed = pd.util.hash_array(np.array([name], object))
+            for column in columns:
+                cells = column if isinstance(column, pd.Categorical) else (column + 0.0).astype(np.float32)
+                mixed = pd.util.hash_array(mixed * np.uint64(31) + pd.util.hash_array(cells))
+            np.add.at(total, subject, mixed)
+        return total
+
+    def in_order(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Rows by their `id`, in the order of the user's subject table, and otherwise as they were."""
+        rank = self.position[self.ids.get_indexer(table["id"])]
+        return table.iloc[np.argsort(rank, kind="stable")].reset_index(drop=True)
+
+    def take(self, chosen: Array, until: Array | None = None) -> Cohort:
+        """The chosen subjects (repeats allowed), with only what was known of each at `until`."""
+        until = np.full(len(chosen), np.inf) if until is None else until
+        return Cohort(
+            self.ids[chosen],
+            tuple(marker.take(chosen, until) for marker in self.markers),
+            self.follow_up.take(chosen),
+            self.marker_covariates.take(chosen, until),
+            self.event_covariates.take(chosen, until),
+            self.columns,
+            self.position[chosen],
+            self.counts,
+            self.statuses,
+        )

@@ -1,0 +1,59 @@
+"""A marker's column to measurements on the modelled scale."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jmstan.components.distributions import ERROR_DISTRIBUTIONS, Distribution
+from jmstan.components.families.base import Measurements
+from jmstan.formula.evaluate import evaluate_numbers
+from jmstan.formula.frame import Frame
+from jmstan.formula.syntax import Name
+from jmstan.spec.markers import Marker
+from jmstan.support.arrays import Array, at_most
+from jmstan.support.errors import InputError, listing
+
+
+def option_values(option: float | str | None, frame: Frame, default: float) -> Array:
+    """A marker's option for each row, whether it is a number or a column."""
+    if isinstance(option, str):
+        return evaluate_numbers(Name(option), frame)
+    return np.full(len(frame), default if option is None else float(option))
+
+
+def read_measurements(marker: Marker, distribution: Distribution, frame: Frame) -> Measurements:
+    censoring = np.zeros(len(frame), int)
+    if not len(frame):
+        return Measurements(frame.subject, np.empty(0), np.empty(0), censoring)
+    if marker.censored:
+        frame, censoring = _censor(marker, frame)
+    response = evaluate_numbers(marker.response, frame)
+    trials = option_values(marker.trials, frame, 1.0)
+    if distribution.name not in ERROR_DISTRIBUTIONS:
+        bounded = distribution.name in ("bernoulli", "binomial")
+        wrong = (
+            (response < 0) | (response % 1 != 0) | (trials % 1 != 0) | (trials < 1) | (bounded & (response > trials))
+        )
+        if wrong.any():
+            needs = {"bernoulli": "0 or 1", "binomial": "whole numbers from 0 to trials"}.get(
+                distribution.name, "counts"
+            )
+            raise InputError(
+                f"A {distribution.name} marker holds {needs}, but {marker.response} is {listing(response[wrong])} for "
+                f"{frame.who(wrong)}. Correct these, or write a condition such as I({marker.name} > 1)."
+            )
+    return Measurements(frame.subject, response, trials, censoring)
+
+
+def _censor(marker: Marker, frame: Frame) -> tuple[Frame, Array]:
+    values = evaluate_numbers(Name(marker.name), frame)
+    lower = option_values(marker.lower_limit, frame, -np.inf)
+    upper = option_values(marker.upper_limit, frame, np.inf)
+    if (crossed := lower >= upper).any():
+        raise InputError(f"{marker.name}: lower_limit is not below upper_limit for {frame.who(crossed)}.")
+    below, above = at_most(values, lower), at_most(upper, values)
+    clipped = np.select([below, above], [lower, upper], values)
+    # A decreasing transformation, such as 1 / x, turns the sides round.
+    direction = np.sign(evaluate_numbers(marker.response, frame.assign(marker.name, clipped + 1e-30j)).imag)
+    side = above.astype(int) - below
+    return frame.assign(marker.name, clipped), np.where(direction < 0, -side, side)

@@ -1,0 +1,67 @@
+"""Where tables come from: data frames or files."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from jmstan.data.files.frames import VALUE_LABELS, as_frame
+from jmstan.data.files.reading import read_table
+from jmstan.spec.model import Specification
+from jmstan.support.errors import InputError, unknown
+
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+# One table for all markers, or one for each by the marker's name.
+Visits: TypeAlias = Source | Mapping[str, Source]
+Tables: TypeAlias = tuple[pd.DataFrame | Mapping[str, pd.DataFrame], pd.DataFrame | None]
+
+
+def open_tables(
+    model: Specification, visits: Visits, subjects: Source | None = None, also: Collection[str] = ()
+) -> Tables:
+    """Data frames that have the id as a column."""
+
+    def opened(source: Any) -> pd.DataFrame:
+        if isinstance(source, str | os.PathLike):
+            return read_table(source, model, also)
+        source = as_frame(source)
+        if model.id not in (*source.columns, *source.index.names):
+            raise unknown("id column", model.id, source.columns)
+        if list(source.columns).count(model.id) > 1:
+            raise InputError(f"A table has two columns named {model.id}.")
+        return source if model.id in source.columns else as_frame(source.reset_index(model.id))
+
+    return each_table(opened, (visits, subjects))
+
+
+def needed_columns(model: Specification, *tables: Any) -> Tables:
+    """Copies with only what the model reads, so that a saved fit never carries names or notes."""
+    return each_table(lambda table: table.loc[:, table.columns.isin(model.columns)].reset_index(drop=True), tables)
+
+
+def digest_tables(tables: Tables) -> str:
+    """Changes with any cell, name or order of levels, but not with the order of the rows."""
+    digest = hashlib.sha256()
+
+    def add(table: pd.DataFrame) -> None:
+        table = table.sort_index(axis=1)
+        levels = [list(column.cat.categories) for _, column in table.items() if column.dtype == "category"]
+        codebooks = sorted(item for item in table.attrs.get(VALUE_LABELS, {}).items() if item[0] in table)
+        digest.update(repr((list(table.columns), levels, codebooks)).encode())
+        digest.update(np.sort(pd.util.hash_pandas_object(table, index=False).to_numpy()).tobytes())
+
+    each_table(add, tables)
+    return digest.hexdigest()
+
+
+def each_table(function: Callable[[Any], Any], tables: Sequence[Any]) -> Any:
+    visits, subjects = tables
+    mapped = (
+        {name: function(table) for name, table in visits.items()} if isinstance(visits, Mapping) else function(visits)
+    )
+    return mapped, None if subjects is None else function(subjects)

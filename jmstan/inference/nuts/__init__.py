@@ -1,0 +1,1 @@
+"""The exact posterior, by NUTS on the fast Stan program."""

@@ -1,0 +1,173 @@
+"""Sample in blocks, check the draws, and mend what can be mended within a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from jmstan.inference.diagnostics import E_BFMI, ESS, QUADRATURE, Diagnostics, check_draws, mixing_table
+from jmstan.inference.draws import Draws
+from jmstan.inference.nuts.advice import advise
+from jmstan.inference.nuts.integration import Integrals, enough_nodes
+from jmstan.inference.nuts.tuning import FULL_DEPTH, Tuning
+from jmstan.inference.nuts.warmup import Sampler
+from jmstan.inference.options import MOST_NODES
+from jmstan.support.arrays import Parameters
+from jmstan.support.errors import EngineError
+
+# The budget: acceptance rates to fall back on, and how many times the asked draws.
+CAREFUL_ACCEPTS = (0.95, 0.99)
+DRAWS_FACTORS = (1.5, 2, 3, 4, 6, 8)
+# Rejections grow with the square of the step, so this much of the usual step gives this acceptance rate.
+SHORTER_STEP, SHORTER_ACCEPT = 0.7, 0.9
+FEW_DIVERGENCES = 0.01  # of the draws
+# Effective draws for each draw.
+GOOD_MIXING, SLOW_MIXING = 0.25, 0.1
+ESS_DOUBT = 8  # by how much a small ESS is often underestimated
+BLOCK_CELLS = 15_000_000
+BLOCK_DRAWS = 250
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a run stands between two blocks."""
+
+    tuning: Tuning
+    target_accept: float
+    factor: float = 1  # of the asked draws
+    draws: Draws = field(default_factory=Draws)
+    mends: tuple[str, ...] = ()  # the restarts so far, in words for the user
+
+
+def warm_up(sampler: Sampler, known: Parameters) -> Progress:
+    accept = sampler.options.target_accept
+    sampler.bar.set_description("warm-up")
+    nodes = sampler.options.nodes or max(hazard.baseline.usual_nodes for hazard in sampler.posterior.frozen.hazards)
+    while True:
+        can_mend = sampler.options.mend and nodes < MOST_NODES
+        try:
+            tuning = sampler.tune(
+                sampler.start(known, nodes),
+                accept,
+                accept >= CAREFUL_ACCEPTS[0],
+                can_mend and not sampler.options.nodes,
+            )
+            return Progress(tuning, accept)
+        except EngineError:
+            # Too few nodes for a steep hazard leave holes in the density, which the chains find. Start afresh.
+            if not can_mend:
+                raise
+            nodes = min(3 * nodes, MOST_NODES)
+
+
+def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], None]) -> tuple[Draws, Diagnostics]:
+    """`record` is called after every block."""
+    while True:
+        integrals = Integrals(sampler.posterior, progress.tuning.nodes, progress.tuning.guide)
+        wanted = int(sampler.draws * progress.factor)
+        sampler.bar.total = sampler.bar.n + wanted - len(progress.draws)
+        sampler.bar.set_description("mending" if progress.mends else "sampling")
+        if len(progress.draws) <= BLOCK_DRAWS < wanted:
+            progress = _lengthen_if_slow(sampler, _extend(sampler, progress, BLOCK_DRAWS, integrals, record))
+        progress = _extend(sampler, progress, wanted, integrals, record)
+        draws = progress.draws
+        error = integrals.error(*draws.with_effects())
+        mixing = _mixing(sampler, draws)
+        found = check_draws(mixing, draws.statistics, error, integrals.nodes)
+        try:
+            mended = _mend(sampler, progress, found) if found.problems and sampler.options.mend else None
+        except EngineError:
+            mended = None
+        if mended is None:
+            more = [f"{len(draws)} draws per chain"] if len(draws) > sampler.draws else []
+            advice = advise(sampler.posterior, draws, mixing, found) if found.problems else []
+            return draws, replace(found, problems=(*found.problems, *advice), mends=(*progress.mends, *more))
+        progress = mended
+
+
+def _extend(
+    sampler: Sampler, progress: Progress, wanted: int, integrals: Integrals, record: Callable[[Progress], None]
+) -> Progress:
+    block = int(np.clip(BLOCK_CELLS // progress.tuning.positions.size, 5, BLOCK_DRAWS))
+    with sampler.bound(progress.tuning) as target:
+        while len(progress.draws) < wanted and not _stops_early(sampler, progress):
+            run, tuning = sampler.run(target, progress.tuning, min(block, wanted - len(progress.draws)))
+            parameters, effects = sampler.posterior.draws_of(run)
+            parameters |= integrals.jumps(parameters, effects, sampler.rng)
+            shape = run.theta.shape[:2]
+            by_chain = {name: values.reshape(*shape, *values.shape[1:]) for name, values in parameters.items()}
+            new = Draws(by_chain, run.statistics, run.effects.reshape(*shape, *effects.shape[:2]))
+            progress = replace(progress, tuning=tuning, draws=progress.draws.extended(new))
+            del run, effects, new
+            record(progress)
+    return progress
+
+
+def _lengthen_if_slow(sampler: Sampler, progress: Progress) -> Progress:
+    """Warm-up errs towards short trajectories, as only real draws show how fast the slowest parameter mixes."""
+    tuning, draws = progress.tuning, progress.draws
+    if tuning.max_depth >= sampler.full_depth(tuning) or _stops_early(sampler, progress):
+        return progress
+    is_slow = _mixing(sampler, draws).ess_bulk.min() < GOOD_MIXING * draws.size
+    return replace(progress, tuning=tuning.lengthened()) if is_slow else progress
+
+
+def _mixing(sampler: Sampler, draws: Draws) -> pd.DataFrame:
+    return mixing_table({name: draws.parameters[name] for name in sampler.posterior.reported})
+
+
+def _stops_early(sampler: Sampler, progress: Progress) -> bool:
+    """Whether further draws would be lost, as this run will be replaced or refused."""
+    options, draws = sampler.options, progress.draws
+    if not options.mend or not len(draws):
+        return False
+    has_diverged, is_stuck = bool(draws.statistics["diverging"].any()), _is_stuck(sampler, progress)
+    if options.require_convergence or len(draws) >= sampler.draws:
+        return has_diverged or is_stuck
+    return progress.target_accept < CAREFUL_ACCEPTS[0] if is_stuck else has_diverged and bool(_next_accept(progress))
+
+
+def _is_stuck(sampler: Sampler, progress: Progress) -> bool:
+    """Whether even at full length the chains mix so slowly that the most draws would not give the ESS needed."""
+    tuning, draws = progress.tuning, progress.draws
+    if len(draws) < 2 * BLOCK_DRAWS or tuning.max_depth < sampler.full_depth(tuning):
+        return False
+    most = DRAWS_FACTORS[-1] * max(sampler.draws, 4 * BLOCK_DRAWS)
+    return (_mixing(sampler, draws).ess_bulk.fillna(0).min() + ESS_DOUBT) * most / len(draws) < ESS
+
+
+def _next_accept(progress: Progress) -> float | None:
+    return next((rate for rate in CAREFUL_ACCEPTS if rate > progress.target_accept), None)
+
+
+def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress | None:
+    """The next thing to try, or None if nothing is left that could help."""
+    tuning, draws = progress.tuning, progress.draws
+    assert found.e_bfmi is not None and found.quadrature_error is not None and found.ess_bulk is not None
+    is_short, is_stuck = tuning.max_depth < sampler.full_depth(tuning), _is_stuck(sampler, progress)
+
+    def restart(mend: str, tuning: Tuning, accept: float) -> Progress:
+        return Progress(tuning, accept, progress.factor, Draws(), (*progress.mends, mend))
+
+    if is_stuck and progress.target_accept >= CAREFUL_ACCEPTS[0]:
+        return None  # a careful warm-up has not helped, and neither nodes nor a smaller step make chains mix
+    if found.quadrature_error > QUADRATURE and tuning.nodes < MOST_NODES:
+        nodes = enough_nodes(sampler.posterior, tuning.guide, *draws.with_effects(), least=tuning.nodes + 1)
+        return restart(f"{nodes} nodes", replace(tuning, nodes=nodes), progress.target_accept)
+    are_few = 0 < (found.divergences or 0) < FEW_DIVERGENCES * draws.size
+    if are_few and tuning.max_depth < FULL_DEPTH and progress.target_accept < SHORTER_ACCEPT and not is_stuck:
+        # Haste is the usual cause, and giving some of it up needs no new warm-up.
+        return restart("a smaller step", tuning.lengthened(step=SHORTER_STEP), SHORTER_ACCEPT)
+    if (accept := _next_accept(progress)) and (found.divergences or found.e_bfmi < E_BFMI or is_stuck):
+        return restart(f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept)
+    if found.divergences or found.quadrature_error > QUADRATURE or progress.factor >= DRAWS_FACTORS[-1]:
+        return None
+    if found.e_bfmi < E_BFMI / 2:
+        return None  # more draws only measure it better
+    if is_short and found.ess_bulk < SLOW_MIXING * draws.size:
+        tuned = sampler.tune(tuning, progress.target_accept, careful=True)
+        return restart("full-length trajectories", tuned, progress.target_accept)
+    return replace(progress, factor=next(factor for factor in DRAWS_FACTORS if factor > progress.factor))

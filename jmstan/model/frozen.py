@@ -1,0 +1,208 @@
+"""A model with everything that it learned from the training data's layout: levels, knots and cuts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jmstan.components.baselines import Baseline, Cox
+from jmstan.components.effects import EffectsDistribution
+from jmstan.components.families import make_family
+from jmstan.data.cohort import Cohort
+from jmstan.data.schema import LOGICAL, NUMBER, ColumnDescription
+from jmstan.data.training import (
+    Training,
+    VisitPattern,
+    describe_layout,
+    fingerprint,
+    merge_spans,
+    numeric_columns,
+    short_records,
+)
+from jmstan.formula.design import Design, learn_shape
+from jmstan.formula.evaluate import Memory
+from jmstan.formula.frame import name_subjects
+from jmstan.formula.syntax import Node, names_in
+from jmstan.formula.uses import is_condition
+from jmstan.model.hazard import Hazard
+from jmstan.model.trajectory import LinearPart, Trajectory
+from jmstan.spec.events import Association, Cause
+from jmstan.spec.markers import Curve
+from jmstan.spec.model import Specification
+from jmstan.support import limits
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError, listing
+
+MOST_STRATA = 200
+
+
+@dataclass(frozen=True)
+class FrozenModel:
+    """With its draws, this is all that a saved fit needs."""
+
+    model: Specification
+    marker_designs: tuple[Memory, ...]
+    event_designs: tuple[Memory, ...]
+    baselines: tuple[Baseline, ...]  # with their cuts, knots or jumps
+    summary: Training | None = None  # a model frozen for simulation has no training data
+
+    @cached_property
+    def trajectories(self) -> tuple[Trajectory, ...]:
+        result, effects = [], 0
+        for marker, distribution, memory in zip(
+            self.model.marker_list, self.model.families, self.marker_designs, strict=True
+        ):
+            parts = []
+            for formula in marker.parts:
+                random = tuple(Design(bracket.terms, memory) for bracket in formula.random)
+                parts.append(LinearPart(formula.label, Design(formula.fixed, memory), random, effects))
+                effects = parts[-1].effects.stop
+            result.append(Trajectory(marker, make_family(marker.name, distribution), tuple(parts), self.model.time))
+        return tuple(result)
+
+    @cached_property
+    def effects(self) -> EffectsDistribution:
+        """Each formula's first bracket joins one correlated block; further brackets, and `||`, stand apart."""
+        names: list[str] = []
+        keys: list[object] = []
+        for number, trajectory in enumerate(self.trajectories):
+            for part, formula in zip(trajectory.parts, trajectory.marker.parts, strict=True):
+                names += part.effect_names
+                for position, (design, bracket) in enumerate(zip(part.random, formula.random, strict=True)):
+                    joint = (part.label, position) if position else (number * self.model.independent_markers,)
+                    keys += [joint if bracket.correlated else (part.label, name) for name in design.names]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"The effect {listing(repeated)} appears twice. Write later brackets as (0 + x | id).")
+        if len(names) > limits.EFFECTS:
+            raise InputError(f"There are {len(names)} effects per subject; the limit is {limits.EFFECTS}.")
+        return EffectsDistribution(tuple(names), tuple(map(keys.index, keys)), self.model.effects_distribution)
+
+    @cached_property
+    def hazards(self) -> tuple[Hazard, ...]:
+        return tuple(self._hazard(number) for number in range(len(self.model.causes)))
+
+    @property
+    def training(self) -> Training:
+        assert self.summary is not None
+        return self.summary
+
+    @cached_property
+    def jumps(self) -> Array:
+        """The times at which some Cox baseline jumps."""
+        times = [hazard.baseline.jumps.imag for hazard in self.hazards if isinstance(hazard.baseline, Cox)]
+        return np.unique(np.concatenate([np.empty(0), *times]))
+
+    def _hazard(self, number: int) -> Hazard:
+        cause = self.model.causes[number]
+        prefix = f"{cause.name}.baseline" if self.model.names_causes else "baseline"
+        return Hazard(
+            cause,
+            number + 1,
+            self._event_design(cause, self.event_designs[number]),
+            self.baselines[number],
+            cause.name if cause.is_binary else prefix,
+            self.trajectories,
+            self.model.time,
+        )
+
+    def _event_design(self, cause: Cause, memory: Memory) -> Design:
+        def columns(factor: Node, link: Association) -> list[str]:
+            if link.kind != "effects":
+                return [str(factor)]
+            trajectory = self.trajectories[link.marker]
+            return [f"{factor}[{name.removeprefix(f'{trajectory.marker.name}.')}]" for name in trajectory.effect_names]
+
+        placeholders = {factor: columns(factor, link) for factor, link in cause.associations.items()}
+        return Design(cause.terms, memory, placeholders)
+
+
+def freeze_designs(model: Specification, cohort: Cohort) -> FrozenModel:
+    """Learn levels and bases from the cohort's covariates and visit times."""
+    changing = [name for name, track in cohort.marker_covariates.tracks.items() if track.varies.any()]
+    logical = [name for name, column in cohort.columns.items() if column.kind == LOGICAL]
+    markers, causes = (tuple(Memory() for _ in parts) for parts in (model.marker_list, model.causes))
+    everyone = np.arange(len(cohort))
+
+    def is_grouping(factor: Node) -> bool:
+        """A condition on time is a switch, and stays 0 or 1."""
+        return is_condition(factor, logical) and model.time not in names_in(factor)
+
+    for marker, visits, memory in zip(model.marker_list, cohort.markers, markers, strict=True):
+        if not len(visits.time):
+            raise InputError(f"{marker.name} has no measurements.")
+        for name in set(changing) & set(names_in(*marker.factors)) if isinstance(marker, Curve) else ():
+            track = cohort.marker_covariates.tracks[name]
+            who = name_subjects(cohort.ids[track.subject[track.varies]])
+            raise InputError(f"{name} varies within {who}, but a curve's parameters are fixed for each subject.")
+        for factor in marker.factors:
+            memory.shapes[str(factor)] = learn_shape(factor, visits.frame, memory, is_grouping(factor))
+            if memory.shapes[str(factor)].levels and not {model.time, *changing} & set(names_in(factor)):
+                # Subjects without visits stay in the event model, so their levels count too.
+                frame = cohort.marker_covariates.at(everyone, np.zeros(len(cohort)), names_in(factor))
+                memory.shapes[str(factor)] = learn_shape(factor, frame, memory)
+    rows = cohort.follow_up
+    for cause, memory in zip(model.causes, causes, strict=True):
+        frame = cohort.event_covariates.at(rows.subject, rows.start, names_in(*cause.covariates))
+        time = rows.stop if np.isfinite(rows.stop).all() else np.resize(cohort.markers[0].time, len(frame))
+        for factor in cause.covariates:
+            memory.shapes[str(factor)] = learn_shape(
+                factor, frame.assign(model.time, time), memory, is_grouping(factor)
+            )
+        if np.prod([len(memory.shapes[str(by)].levels) for by in cause.strata]) > MOST_STRATA:
+            raise InputError(f"There are more than {MOST_STRATA} strata, which is the limit.")
+    return FrozenModel(model, markers, causes, model.baselines)
+
+
+def freeze(model: Specification, cohort: Cohort) -> FrozenModel:
+    """Learn the designs, and place the baselines' cuts, knots or jumps by the outcomes."""
+    frozen = freeze_designs(model, cohort)
+    for hazard in frozen.hazards:
+        if not (cohort.follow_up.cause == hazard.number).any():
+            raise InputError(
+                f"There are no events: {hazard.cause.status} is never true. Check the status column, its spelling "
+                "and letter case."
+            )
+    baselines = tuple(hazard.baseline.placed(hazard.outcomes(cohort)) for hazard in frozen.hazards)
+    return remember(replace(frozen, baselines=baselines), cohort)
+
+
+def remember(frozen: FrozenModel, cohort: Cohort) -> FrozenModel:
+    """With its summary of the training data."""
+    rows, model = cohort.follow_up, frozen.model
+    markers = zip(frozen.trajectories, cohort.markers, strict=True)
+    strata = [hazard.stratum(cohort, rows.subject, rows.start) for hazard in frozen.hazards]
+    training = Training(
+        describe_layout(cohort, model.uses, model.id),
+        tuple(VisitPattern.of(each, t.family.linked(each.measurements), len(cohort)) for t, each in markers),
+        tuple(
+            tuple(merge_spans(rows.start[stratum == k], rows.stop[stratum == k]) for k in range(len(hazard.strata)))
+            for hazard, stratum in zip(frozen.hazards, strata, strict=True)
+        ),
+        tuple(_levels_without_events(hazard, cohort) for hazard in frozen.hazards),
+        float(np.quantile(rows.stop[rows.cause > 0], 0.01)),
+        fingerprint(cohort),
+        short_records(cohort),
+    )
+    return replace(frozen, summary=training)
+
+
+def completed(frozen: FrozenModel, cohort: Cohort) -> FrozenModel:
+    """Given its training data again, a fit of format 1 gets the true ranges in place of the implied ones."""
+    if frozen.training.records is not None:
+        return frozen
+    columns = {name: ColumnDescription(NUMBER) for name in numeric_columns(cohort)}
+    training = remember(frozen, replace(cohort, columns=columns | dict(cohort.columns))).training
+    return replace(frozen, summary=replace(training, layout=replace(training.layout, widened=False)))
+
+
+def _levels_without_events(hazard: Hazard, cohort: Cohort) -> tuple[tuple[str, str], ...]:
+    rows = cohort.follow_up
+    failed = rows.cause == hazard.number
+    return tuple(
+        (str(factor), str(level))
+        for factor, values in hazard.levels(cohort, rows.subject, rows.stop, rows.start).items()
+        for level in values.categories
+        if not (values[failed] == level).any()
+    )

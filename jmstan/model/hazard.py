@@ -1,0 +1,170 @@
+"""One cause's hazard with its design frozen, and that hazard at given points."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from jmstan.components.baselines import Baseline
+from jmstan.components.baselines.base import Grid, Outcomes
+from jmstan.data.cohort import Cohort
+from jmstan.formula.design import Atom, Design, level_codes
+from jmstan.formula.evaluate import evaluate_numbers
+from jmstan.formula.frame import Frame, categorical
+from jmstan.formula.syntax import Node, names_in
+from jmstan.model.predictor import Predictor
+from jmstan.model.signals import Signal
+from jmstan.model.trajectory import Trajectory
+from jmstan.spec.events import TIMED, Association, Cause
+from jmstan.support.arrays import Array, Parameters, combine, count_draws, rows_of, stack, sum_by
+from jmstan.support.quadrature import Intervals, Nodes, Points
+
+
+@dataclass(frozen=True)
+class Hazard:
+    cause: Cause
+    number: int  # the cause's number in FollowUp.cause
+    design: Design  # its first column is the intercept, which the baseline stands for
+    baseline: Baseline
+    prefix: str  # of the baseline's parameters
+    trajectories: tuple[Trajectory, ...]
+    time: str
+
+    @cached_property
+    def coefficients(self) -> tuple[str, ...]:
+        return tuple(f"{self.cause.name}.{name}" for name in self.design.names[1:])
+
+    @cached_property
+    def strata(self) -> list[tuple[str, ...]]:
+        return list(itertools.product(*(self.design.memory.shapes[str(by)].levels for by in self.cause.strata)))
+
+    @cached_property
+    def baseline_names(self) -> list[list[str]]:
+        """By stratum."""
+
+        def name(row: str, *index: str) -> str:
+            return f"{self.prefix}.{row}[{', '.join(index)}]" if index else f"{self.prefix}.{row}"
+
+        return [[name(row, *stratum, *index) for row, *index in self.baseline.rows()] for stratum in self.strata]
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return names_in(*self.cause.covariates)
+
+    @cached_property
+    def timed(self) -> tuple[Association, ...]:
+        return tuple(dict.fromkeys(link for link in self.cause.associations.values() if link.kind in TIMED))
+
+    def frame(self, cohort: Cohort, subject: Array, time: Array, as_of: Array) -> Frame:
+        return cohort.event_covariates.at(subject, as_of, self.columns).assign(self.time, time)
+
+    def stratum(self, cohort: Cohort, subject: Array, as_of: Array) -> Array:
+        stratum, frame = np.zeros(len(subject), int), self.frame(cohort, subject, as_of, as_of)
+        for by in self.cause.strata:
+            levels = self.design.memory.shapes[str(by)].levels
+            stratum = stratum * len(levels) + level_codes(by, frame, self.design.memory)
+        return stratum
+
+    def levels(self, cohort: Cohort, subject: Array, time: Array, as_of: Array) -> dict[Node, pd.Categorical]:
+        """The level of each factor and 0/1 covariate."""
+        frame, memory, found = self.frame(cohort, subject, time, as_of), self.design.memory, {}
+        for factor in self.cause.covariates:
+            if levels := memory.shapes[str(factor)].levels:
+                found[factor] = categorical(level_codes(factor, frame, memory), levels)
+            elif (values := evaluate_numbers(factor, frame, memory)).ndim == 1 and np.isin(values, (0, 1)).all():
+                found[factor] = categorical(values.astype(int), ["0", "1"])
+        return found
+
+    def points(self, cohort: Cohort, subject: Array, time: Array) -> Points:
+        """Covariates are read just before each time, so a change at an event cannot explain that event."""
+        as_of = time * (1 - 1e-12)
+        return Points(subject, time, as_of, self.stratum(cohort, subject, as_of))
+
+    def outcomes(self, cohort: Cohort) -> Outcomes:
+        rows = cohort.follow_up
+        failed = rows.cause == self.number
+        periods = Intervals(rows.subject, rows.start, rows.stop, np.zeros(len(rows.subject), int))
+        return Outcomes(self.points(cohort, rows.subject[failed], rows.stop[failed]), periods)
+
+    def signal(self, atom: Atom, cohort: Cohort, points: Points, nodes: int) -> Signal:
+        link = self.cause.associations[atom.factor]
+        arguments = (cohort.marker_covariates, points.subject, points.time, points.as_of, nodes)
+        return self.trajectories[link.marker].association(link, atom.position, *arguments)
+
+    def at(self, cohort: Cohort, points: Points, nodes: int = 8) -> HazardAt:
+        covariates = self.design.matrix(self.frame(cohort, points.subject, points.time, points.as_of))
+        links = [
+            next((a for a in column if a.factor in self.cause.associations), None) for column in self.design.columns
+        ]
+        signals = {atom: atom and self.signal(atom, cohort, points, nodes) for atom in set(links)}
+        terms = zip(self.coefficients, covariates.T[1:], (signals[atom] for atom in links[1:]), strict=True)
+        return HazardAt(self, points, self.baseline.basis(points.time), Predictor.build(points.subject, list(terms)))
+
+    def over(self, cohort: Cohort, intervals: Intervals, nodes: int, parameters: Parameters) -> HazardAt:
+        """At nodes that integrate it over the intervals; `parameters` only guide their placing."""
+        return self.at(cohort, self.nodes(cohort, intervals, nodes, parameters), nodes)
+
+    def nodes(self, cohort: Cohort, intervals: Intervals, count: int, parameters: Parameters) -> Nodes:
+        pieces = self.smooth_pieces(cohort, intervals).split_all(self.baseline.breaks)
+        stratum = self.stratum(cohort, pieces.subject, (pieces.start + pieces.stop) / 2)
+        varies = bool(self.timed) or self.time in self.columns
+        grid = Grid(count, self.baseline_values(parameters).mean(axis=2), varies)
+        return self.baseline.nodes(pieces, stratum, grid)
+
+    def smooth_pieces(self, cohort: Cohort, intervals: Intervals) -> Intervals:
+        pieces = intervals.split(*cohort.event_covariates.changes(self.columns))
+        middle = (pieces.start + pieces.stop) / 2
+        if kinks := self.design.kinks(self.frame(cohort, pieces.subject, middle, middle), self.time):
+            pieces = pieces.split(np.tile(pieces.subject, len(kinks)), np.concatenate(kinks))
+        for marker, lag in {(link.marker, link.lag) for link in self.timed}:
+            pieces = self.trajectories[marker].smooth_pieces(cohort.marker_covariates, pieces, lag)
+        return pieces
+
+    def baseline_values(self, parameters: Parameters) -> Array:
+        return np.array([stack(parameters, names) for names in self.baseline_names])
+
+    def log_baseline(self, basis: Array, stratum: Array, parameters: Parameters) -> Array:
+        coefficients = self.baseline.coefficients(self.baseline_values(parameters))
+        return basis @ coefficients[0] if len(coefficients) == 1 else combine(stratum, basis, coefficients)
+
+
+@dataclass(frozen=True)
+class HazardAt:
+    hazard: Hazard
+    points: Points
+    basis: Array
+    predictor: Predictor
+
+    def log_hazard(self, parameters: Parameters, effects: Array) -> Array:
+        baseline = self.hazard.log_baseline(self.basis, self.points.stratum, parameters)
+        return self.predictor.evaluate(parameters, effects, baseline)
+
+    def event_terms(self, parameters: Parameters, effects: Array) -> Array:
+        """The log likelihood of an event at each point, by subject."""
+        terms = self.log_hazard(parameters, effects)
+        terms += self.hazard.baseline.event_terms(self.points, parameters, self.hazard.prefix)
+        return sum_by(self.points.subject, terms, len(effects))
+
+    def increments(self, parameters: Parameters, effects: Array) -> Array:
+        """Each node's part of the cumulative hazard."""
+        assert isinstance(self.points, Nodes)
+        hazard = self.hazard.baseline.hazard(self.log_hazard(parameters, effects))
+        hazard *= self.hazard.baseline.weights(self.points, parameters, self.hazard.prefix)[:, None, :]
+        return hazard
+
+    def cumulative(self, parameters: Parameters, effects: Array, slots: int = 1) -> Array:
+        """(subjects, slots, particles, draws)."""
+        assert isinstance(self.points, Nodes)
+        owner = self.points.subject * slots + self.points.slot
+        total = sum_by(owner, self.increments(parameters, effects), len(effects) * slots)
+        # Interpolation between jumps can dip below zero where the hazard is nil.
+        return np.maximum(total, 0, out=total).reshape(len(effects), slots, effects.shape[2], count_draws(parameters))
+
+    def subset(self, chosen: Array) -> HazardAt:
+        rows, subject = rows_of(self.points.subject, chosen)
+        points = self.points.take(rows, subject=subject)
+        return replace(self, points=points, basis=self.basis[rows], predictor=self.predictor.take(rows, subject))

@@ -1,0 +1,102 @@
+"""The joint density of subjects' data and effects, given the population parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jmstan.components.effects import EffectsDistribution
+from jmstan.components.families import Family
+from jmstan.components.families.base import Measurements
+from jmstan.components.families.continuous import Normal
+from jmstan.data.cohort import Cohort
+from jmstan.model.frozen import FrozenModel
+from jmstan.model.hazard import HazardAt
+from jmstan.model.signals import Signal
+from jmstan.support.arrays import Array, Parameters, rows_of
+from jmstan.support.quadrature import Intervals
+
+
+@dataclass(frozen=True)
+class MarkerTerm:
+    family: Family
+    data: Measurements
+    signal: Signal
+
+    def log_likelihood(self, parameters: Parameters, effects: Array) -> Array:
+        return self.family.log_likelihood(
+            self.data, self.signal.evaluate(parameters, effects), parameters, len(effects)
+        )
+
+    def outlier_scores(self, parameters: Parameters, effects: Array) -> Array:
+        assert isinstance(self.family, Normal)
+        return self.family.outlier_scores(self.data, self.signal.evaluate(parameters, effects), parameters)
+
+    def subset(self, chosen: Array) -> MarkerTerm:
+        rows, subject = rows_of(self.data.subject, chosen)
+        return MarkerTerm(self.family, self.data.take(rows, subject), self.signal.take(rows, subject))
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    size: int
+    distribution: EffectsDistribution
+    markers: tuple[MarkerTerm, ...]
+    exposures: tuple[HazardAt, ...] = ()  # by cause, over the time survived
+    events: tuple[HazardAt, ...] = ()
+
+    @classmethod
+    def of_markers(cls, frozen: FrozenModel, cohort: Cohort) -> Likelihood:
+        markers = tuple(
+            MarkerTerm(trajectory.family, visits.measurements, trajectory.at_visits(visits, cohort.marker_covariates))
+            for trajectory, visits in zip(frozen.trajectories, cohort.markers, strict=True)
+        )
+        return cls(len(cohort), frozen.effects, markers)
+
+    @classmethod
+    def of_survivors(
+        cls, frozen: FrozenModel, cohort: Cohort, until: Array, nodes: int, parameters: Parameters
+    ) -> Likelihood:
+        """The markers, and survival from entry until the given times."""
+        survived = Intervals.between(np.column_stack([cohort.follow_up.entry, until]))
+        exposures = tuple(hazard.over(cohort, survived, nodes, parameters) for hazard in frozen.hazards)
+        return replace(cls.of_markers(frozen, cohort), exposures=exposures)
+
+    @classmethod
+    def of_outcomes(cls, frozen: FrozenModel, cohort: Cohort, nodes: int, parameters: Parameters) -> Likelihood:
+        """The markers, the follow-up and the events: what a fit uses."""
+        outcomes = [(hazard, hazard.outcomes(cohort)) for hazard in frozen.hazards]
+        return replace(
+            cls.of_markers(frozen, cohort),
+            exposures=tuple(hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes),
+            events=tuple(hazard.at(cohort, seen.events, nodes) for hazard, seen in outcomes),
+        )
+
+    @property
+    def rows(self) -> Array:
+        """By subject: how many visits and nodes an evaluation takes."""
+        owners = [term.data.subject for term in self.markers] + [part.points.subject for part in self.exposures]
+        return np.bincount(np.concatenate(owners), minlength=self.size)
+
+    def log_joint(self, parameters: Parameters, effects: Array) -> Array:
+        """log p(data, effects | parameters) by subject. Where a curve is undefined it is -inf."""
+        with np.errstate(all="ignore"):
+            total = self.distribution.log_density(parameters, effects)
+            for marker in self.markers:
+                total += marker.log_likelihood(parameters, effects)
+            for exposure in self.exposures:
+                total -= exposure.cumulative(parameters, effects)[:, 0]
+            for events in self.events:
+                total += events.event_terms(parameters, effects)
+        return np.fmax(total, -np.inf, out=total)
+
+    def subset(self, chosen: Array) -> Likelihood:
+        """The chosen subjects, repeats allowed."""
+        return Likelihood(
+            len(chosen),
+            self.distribution,
+            tuple(marker.subset(chosen) for marker in self.markers),
+            tuple(exposure.subset(chosen) for exposure in self.exposures),
+            tuple(events.subset(chosen) for events in self.events),
+        )

@@ -1,0 +1,160 @@
+"""A marker with its designs frozen, and the functions of its trajectory that a hazard can use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jmstan.components.families import Family
+from jmstan.data.cohort import MarkerVisits
+from jmstan.data.covariates import Covariates
+from jmstan.formula.design import Design
+from jmstan.formula.frame import Frame
+from jmstan.formula.syntax import names_in
+from jmstan.model.signals import CurveSignal, LinearSignal, Signal
+from jmstan.spec.events import Association
+from jmstan.spec.markers import Curve, Marker
+from jmstan.support.arrays import Array, first_rows, pairs, sum_by
+from jmstan.support.quadrature import Intervals, gauss_nodes, unit_rule
+
+
+@dataclass(frozen=True)
+class LinearPart:
+    """A linear marker's trajectory, or one parameter of a curve."""
+
+    label: str
+    fixed: Design
+    random: tuple[Design, ...]
+    first_effect: int
+
+    @cached_property
+    def coefficients(self) -> tuple[str, ...]:
+        return tuple(f"{self.label}.{name}" for name in self.fixed.names)
+
+    @cached_property
+    def effect_names(self) -> tuple[str, ...]:
+        return tuple(f"{self.label}.{name}" for design in self.random for name in design.names)
+
+    @property
+    def effects(self) -> slice:
+        return slice(self.first_effect, self.first_effect + len(self.effect_names))
+
+    def signal(self, frame: Frame, slope_in: str | None = None) -> LinearSignal:
+        designs = (self.fixed, *self.random)
+        fixed, *random = (d.matrix(frame) if slope_in is None else d.slope(frame, slope_in) for d in designs)
+        return LinearSignal(frame.subject, fixed, np.hstack([fixed[:, :0], *random]), self.coefficients, self.effects)
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    marker: Marker
+    family: Family
+    parts: tuple[LinearPart, ...]
+    time: str
+
+    @property
+    def coefficients(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.coefficients)
+
+    @property
+    def effect_names(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.effect_names)
+
+    @property
+    def effects(self) -> slice:
+        return slice(self.parts[0].effects.start, self.parts[-1].effects.stop)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return names_in(*self.marker.factors)
+
+    def frame(self, covariates: Covariates, subject: Array, time: Array, as_of: Array) -> Frame:
+        return covariates.at(subject, as_of, self.columns).assign(self.time, time)
+
+    def at_visits(self, visits: MarkerVisits, covariates: Covariates) -> Signal:
+        if isinstance(self.marker, Curve):
+            return self.value(covariates, visits.frame.subject, visits.time, visits.time)
+        return self.parts[0].signal(visits.frame)
+
+    def value(self, covariates: Covariates, subject: Array, time: Array, as_of: Array, slope: bool = False) -> Signal:
+        if not isinstance(self.marker, Curve):
+            return self.parts[0].signal(self.frame(covariates, subject, time, as_of), self.time if slope else None)
+        curve = self.marker.expression.derivative() if slope else self.marker.expression
+        return CurveSignal(subject, self.curve_parameters(covariates), curve, time[:, None], np.ones((len(time), 1)))
+
+    def curve_parameters(self, covariates: Covariates) -> tuple[LinearSignal, ...]:
+        everyone = np.arange(len(covariates.ids))
+        frame = covariates.at(everyone, np.zeros(len(everyone)), self.columns)
+        return tuple(part.signal(frame) for part in self.parts)
+
+    def association(
+        self,
+        link: Association,
+        index: int,
+        covariates: Covariates,
+        subject: Array,
+        time: Array,
+        as_of: Array,
+        nodes: int,
+    ) -> Signal:
+        """The association's value at points sorted by subject. `index` picks one of the marker's effects."""
+        if link.kind == "parameter":
+            return self.curve_parameters(covariates)[link.part].take(subject, subject)
+        if link.kind == "effects":
+            effect = self.effects.start + index
+            ones = np.ones((len(subject), 1))
+            return LinearSignal(subject, ones[:, :0], ones, (), slice(effect, effect + 1))
+        time, as_of = np.maximum(time - link.lag, 0), np.maximum(as_of - link.lag, 0)
+        if link.kind in ("value", "slope"):
+            return self.value(covariates, subject, time, as_of, slope=link.kind == "slope")
+        # Inner rules grow with the outer one, so the quadrature check covers them too.
+        if isinstance(self.marker, Curve):
+            fraction, weight = unit_rule(nodes + 3)
+            parts, curve = self.curve_parameters(covariates), self.marker.expression
+            # Each smooth piece of (0, time) has its own rule. The edges are fractions of the time.
+            inner = [kink / np.maximum(time, kink) for kink in curve.kinks]
+            edges = np.column_stack([np.zeros(len(time)), *inner, np.ones(len(time))])
+            fractions = edges[:, :-1].repeat(len(fraction), axis=1) + np.kron(np.diff(edges), fraction)
+            weights = np.kron(np.diff(edges), weight) * (time[:, None] if link.kind == "area" else 1)
+            return CurveSignal(subject, parts, curve, time[:, None] * fractions, weights)
+        area = self._area(covariates, subject, time, min(nodes + 1, 8))
+        if link.kind == "area":
+            return area
+        start = self.parts[0].signal(self.frame(covariates, subject[time == 0], time[time == 0], time[time == 0]))
+        fixed, random = (matrix / np.where(time > 0, time, 1)[:, None] for matrix in (area.fixed, area.random))
+        fixed[time == 0], random[time == 0] = start.fixed, start.random
+        return replace(area, fixed=fixed, random=random)
+
+    def smooth_pieces(self, covariates: Covariates, intervals: Intervals, lag: float = 0.0) -> Intervals:
+        """Cut the intervals wherever the lagged trajectory has a knot, a kink or a covariate's change."""
+        subject, time = covariates.changes(self.columns)
+        intervals = intervals.split(subject, time + lag)
+        middle = np.maximum((intervals.start + intervals.stop) / 2 - lag, 0)
+        kinks = self.kinks(self.frame(covariates, intervals.subject, middle, middle))
+        times = np.concatenate([np.zeros(len(intervals)), *kinks]) + lag
+        return intervals.split(np.tile(intervals.subject, len(kinks) + 1), times) if kinks or lag else intervals
+
+    def kinks(self, frame: Frame) -> list[Array]:
+        if isinstance(self.marker, Curve):
+            return [np.full(len(frame), kink) for kink in self.marker.expression.kinks]
+        designs = [design for part in self.parts for design in (part.fixed, *part.random)]
+        return [kink for design in designs for kink in design.kinks(frame, self.time)]
+
+    def _area(self, covariates: Covariates, subject: Array, time: Array, count: int) -> LinearSignal:
+        """Integrate the designs from each point to the subject's next one, and add up."""
+        keys, back = np.unique(pairs(subject, time), return_inverse=True)
+        owner, stop = keys.real.astype(int), keys.imag
+        first = first_rows(owner)
+        gaps = Intervals(owner, np.where(first, 0, np.roll(stop, 1)), stop, np.arange(len(keys)))
+        pieces = self.smooth_pieces(covariates, gaps.take(gaps.stop > gaps.start))
+        nodes = gauss_nodes(pieces, np.zeros(len(pieces), int), count)
+        signal = self.parts[0].signal(self.frame(covariates, nodes.subject, nodes.time, nodes.as_of))
+
+        def accumulate(matrix: Array) -> Array:
+            steps = sum_by(nodes.slot, matrix * nodes.weight[:, None], len(keys))
+            running = steps.cumsum(axis=0)
+            return (running - (running - steps)[first][np.cumsum(first) - 1])[back]
+
+        return replace(signal, subject=subject, fixed=accumulate(signal.fixed), random=accumulate(signal.random))

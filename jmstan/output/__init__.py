@@ -1,0 +1,1 @@
+"""A fit as files: saved, reported, or handed to Stan and ArviZ."""

@@ -1,0 +1,202 @@
+"""A fit as one NetCDF file. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import msgspec
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jmstan.data.files.frames import VALUE_LABELS, value_labels
+from jmstan.data.reading import read_again
+from jmstan.data.training import Training
+from jmstan.formula.evaluate import Memory
+from jmstan.inference.diagnostics import Diagnostics
+from jmstan.inference.draws import Draws
+from jmstan.inference.options import FitOptions
+from jmstan.inference.result import Result
+from jmstan.model.frozen import FrozenModel, completed
+from jmstan.output.migration import from_format_1, without_notes
+from jmstan.spec.model import Specification
+from jmstan.support.arrays import Array
+from jmstan.support.errors import InputError
+from jmstan.support.storage import PathLike, check_format, replacing
+
+FORMAT = 2
+_PLAIN = ("names", "counts", "notes", "prior_texts", "versions")
+
+
+def draws_tree(fit: Result) -> xr.DataTree:
+    def group(arrays: Mapping[str, Array]) -> xr.Dataset:
+        variables = {
+            variable_name(name): (("chain", "draw", f"{variable_name(name)}_dim_0")[: x.ndim], x)
+            for name, x in arrays.items()
+        }
+        chains, draws = next(iter(arrays.values())).shape[:2]
+        return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
+
+    # Fixed degrees of freedom are not parameters.
+    shown = {name: x for name, x in fit.draws.parameters.items() if name in fit.names or not name.endswith(".df")}
+    groups = {"prior" if fit.options.prior_only else "posterior": group(shown)}
+    if statistics := dict(fit.draws.statistics):
+        groups["sample_stats"] = group(statistics | {"diverging": statistics["diverging"].astype(bool)})
+    return xr.DataTree.from_dict(groups)
+
+
+def variable_name(name: str) -> str:
+    return name.replace("/", "÷")  # a slash would open a group
+
+
+def save(fit: Result, path: PathLike, patient_data: bool) -> None:
+    content = as_netcdf(fit, patient_data)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def as_netcdf(fit: Result, patient_data: bool) -> bytes:
+    """Made in memory, as HDF5 crashes the process after a write that fails."""
+    content = io.BytesIO()
+    # Not `to_netcdf`: beside a Dask client it locks by file name, and fails without one.
+    with h5netcdf.File(content, "w") as file:
+        for node in _whole_tree(fit, patient_data).subtree:
+            group = file if node.is_root else file.create_group(node.path)
+            node.to_dataset(inherit=False).dump_to_store(xr.backends.H5NetCDFStore(group, mode="w"))
+    return content.getvalue()
+
+
+def _whole_tree(fit: Result, patient_data: bool) -> xr.DataTree:
+    tree = draws_tree(fit)
+    record = {name: getattr(fit, name) for name in _PLAIN}
+    record |= {"model": fit.model.to_dict(), "settings": fit.options.recorded(), "diagnostics": asdict(fit.diagnostics)}
+    record["state"] = {
+        name: list(map(asdict, getattr(fit.frozen, name))) for name in ("marker_designs", "event_designs", "baselines")
+    }
+    record["state"]["training"] = asdict(fit.frozen.training)
+    record["changes"] = None if fit.changes is None else fit.changes.to_dict("tight")
+    record["variables"] = {variable_name(name): name for name in fit.draws.parameters}
+    tree["model"] = xr.Dataset({"json": _as_bytes("json", record)})
+    if patient_data:
+        ids = fit.training().ids
+        if fit.tables is None:
+            raise InputError("This fit was made from part of a cohort, and has no tables to save.")
+        visits, subjects = fit.tables
+        tables = (
+            {name: _table(table) for name, table in visits.items()} if isinstance(visits, Mapping) else _table(visits)
+        )
+        data = {"visits": tables, "subjects": _table(subjects), "ids": ids.tolist(), "thinning": fit.draws.thinning}
+        effects = (("chain", "kept_draw", "subject", "effect"), fit.draws.effects)
+        tree["patients"] = xr.Dataset({"json": _as_bytes("json", data), "effects": effects})
+    tree.attrs = {"jmstan_format": FORMAT, "sha256": _checksum(tree)}
+    return tree
+
+
+def read_fit(path: PathLike, make_model: Callable[[Mapping[str, Any]], Specification]) -> Result:
+    tree = _read(Path(path).expanduser())
+    try:
+        return _fit(tree, make_model)
+    except (KeyError, TypeError, json.JSONDecodeError, msgspec.ValidationError) as error:
+        raise InputError(f"{path} is not a valid saved fit: {error!r}.") from None
+
+
+def _read(path: Path) -> xr.DataTree:
+    with path.open("rb") as file:
+        try:
+            with xr.open_datatree(file, engine="h5netcdf") as opened:
+                tree = opened.load()
+        except Exception:  # HDF5 reports damage in many ways
+            raise InputError(f"{path} is damaged, or is not a saved jmstan fit.") from None
+    version = tree.attrs.get("jmstan_format")
+    if not isinstance(version, int | np.integer):
+        raise InputError(f"{path} is not a saved jmstan fit.")
+    check_format(path, int(version), FORMAT)
+    if tree.attrs.get("sha256") != _checksum(tree):
+        raise InputError(f"{path} is damaged: its contents do not match its checksum.")
+    return tree
+
+
+def _fit(tree: xr.DataTree, make_model: Callable[[Mapping[str, Any]], Specification]) -> Result:
+    record = json.loads(_group(tree, "model")["json"].values.tobytes())
+    model, state, options = make_model(record["model"]), record["state"], FitOptions(**record["settings"])
+    group = _group(tree, "prior" if options.prior_only else "posterior")
+    parameters = {name: group[variable].values for variable, name in record["variables"].items() if variable in group}
+    statistics = (
+        {str(name): x.values for name, x in tree["sample_stats"].data_vars.items()} if "sample_stats" in tree else {}
+    )
+    plain: dict[str, Any] = {
+        name: tuple(record[name]) if name in ("names", "notes") else record[name] for name in _PLAIN
+    }
+    plain["changes"] = record["changes"] and pd.DataFrame.from_dict(record["changes"], "tight")
+    if tree.attrs["jmstan_format"] == 1:
+        posterior = {} if options.prior_only else Draws(parameters).flat
+        frozen = from_format_1(model, state, posterior, record["counts"])
+        plain["counts"] = without_notes(record["counts"])
+    else:
+        designs = (msgspec.convert(state[name], tuple[Memory, ...]) for name in ("marker_designs", "event_designs"))
+        baselines = tuple(replace(kind, **x) for kind, x in zip(model.baselines, state["baselines"], strict=True))
+        frozen = FrozenModel(
+            model, next(designs), next(designs), baselines, msgspec.convert(state["training"], Training)
+        )
+    fit = Result(
+        options=options,
+        frozen=frozen,
+        draws=Draws(parameters, statistics),
+        diagnostics=msgspec.convert(record["diagnostics"], Diagnostics),
+        **plain,
+    )
+    if "patients" not in tree:
+        return fit
+    data = json.loads(_group(tree, "patients")["json"].values.tobytes())
+    tables = data["visits"]
+    visits = {name: _frame(table) for name, table in tables.items()} if isinstance(tables, dict) else _frame(tables)
+    subjects = data["subjects"] and _frame(data["subjects"])
+    cohort = read_again(model, visits, subjects, options.drop, frozen.training.layout)
+    draws = replace(fit.draws, effects=_group(tree, "patients")["effects"].values, thinning=data["thinning"])
+    cohort = cohort.take(cohort.ids.get_indexer(data["ids"]))
+    return replace(fit, frozen=completed(frozen, cohort), draws=draws, cohort=cohort, tables=(visits, subjects))
+
+
+def _group(tree: xr.DataTree, name: str) -> xr.Dataset:
+    return tree.children[name].to_dataset()
+
+
+def _as_bytes(dimension: str, record: object) -> tuple[str, Array]:
+    text = json.dumps(record, default=lambda x: x.item() if isinstance(x, np.generic) else str(x))
+    return f"{dimension}_byte", np.frombuffer(text.encode(), np.uint8)
+
+
+def _checksum(tree: xr.DataTree) -> str:
+    digest = hashlib.sha256()
+    for node in sorted(tree.subtree, key=lambda node: node.path):
+        for name in sorted(map(str, node.data_vars)):
+            values = node.dataset[name].values
+            digest.update(f"{node.path}/{name}{values.shape}".encode())
+            digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()
+
+
+def _table(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
+    if table is None:
+        return None
+    return [
+        {"name": name, "values": column.astype(object).where(column.notna(), None).tolist()}
+        | ({"levels": column.cat.categories.tolist()} if column.dtype == "category" else {})
+        | ({"codes": codes} if (codes := value_labels(table, name)) else {})
+        for name, column in table.items()
+    ]
+
+
+def _frame(columns: list[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(
+        {c["name"]: pd.Categorical(c["values"], c["levels"]) if "levels" in c else c["values"] for c in columns}
+    )
+    table.attrs[VALUE_LABELS] = {c["name"]: c["codes"] for c in columns if "codes" in c}
+    return table

@@ -1,0 +1,106 @@
+"""A marker's trajectory at chosen times, with credible and prediction bands."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jmstan.components.families.base import Measurements
+from jmstan.data.cohort import Cohort
+from jmstan.inference.result import Result
+from jmstan.model.likelihood import Likelihood, MarkerTerm
+from jmstan.model.signals import Signal
+from jmstan.predict.cases import Cases, Effort, check_size
+from jmstan.predict.resampling import Particles, Resampler
+from jmstan.predict.risk import LEVELS, start_flags, subject_stream
+from jmstan.predict.support import flag_forecast
+from jmstan.spec.markers import Marker
+from jmstan.support.arrays import Array, Parameters, at_most, average_draws, rows_of
+from jmstan.support.running import one_blas_thread
+
+_COLUMNS = ["mean", "median", "lower", "upper", "predicted_lower", "predicted_upper", "mcse"]
+
+
+@dataclass(frozen=True)
+class Course:
+    """One marker's trajectory at the same number of times for each subject."""
+
+    signal: Signal
+    size: int
+    times: int
+
+    @property
+    def rows(self) -> Array:
+        return np.full(self.size, self.times)
+
+    def subset(self, chosen: Array) -> Course:
+        return Course(self.signal.take(*rows_of(self.signal.subject, chosen)), len(chosen), self.times)
+
+    def evaluate(self, parameters: Parameters, effects: Array) -> Array:
+        values = self.signal.evaluate(parameters, effects)
+        return values.reshape(self.size, self.times, *values.shape[1:])
+
+
+def forecast_marker(fit: Result, cases: Cases, number: int, times: Array, effort: Effort) -> pd.DataFrame:
+    check_size(len(cases) * len(times))
+    frozen, trajectory = fit.frozen, fit.frozen.trajectories[number]
+    summaries = np.full((len(cases), len(times), len(_COLUMNS)), np.nan)
+    poor, flags = np.zeros(len(cases), bool), start_flags(fit, cases, len(times))
+    resampler = Resampler.of(fit, effort.draws, effort.seed)
+    guide = average_draws(resampler.parameters)
+    with one_blas_thread():
+        for rows in cases.batches(flags.answered):
+            cohort = cases.histories(rows)
+
+            def pose(
+                chosen: Array, nodes: int, rows: Array = rows, cohort: Cohort = cohort
+            ) -> tuple[Likelihood, Course]:
+                some, at = cohort.take(chosen), np.tile(times, len(chosen))
+                signal = trajectory.value(some.marker_covariates, np.arange(len(some)).repeat(len(times)), at, at)
+                history = Likelihood.of_survivors(frozen, some, cases.landmark[rows[chosen]], nodes, guide)
+                return history, Course(signal, len(some), len(times))
+
+            past = Likelihood.of_markers(frozen, cohort).markers[number]
+            for particles in resampler.run(len(rows), pose):
+                streams = [subject_stream(effort.seed, name) for name in cohort.ids[particles.subjects]]
+                bands = particles.quantiles(LEVELS[1:], _measurements(past, trajectory.marker, particles, streams))
+                summaries[rows[particles.subjects]] = np.dstack(
+                    [particles.mean, particles.quantiles(LEVELS), bands, particles.mcse]
+                )
+                poor[rows[particles.subjects]] = particles.poor
+
+    table = pd.DataFrame({"id": cases.ids.repeat(len(times)), "landmark": cases.landmark.repeat(len(times))})
+    table["marker"], table["time"] = trajectory.marker.name, np.tile(times, len(cases))
+    table[_COLUMNS] = summaries.reshape(-1, len(_COLUMNS))
+    extrapolated = ~at_most(times, frozen.training.follow_up) & (not trajectory.marker.before_followup)
+    flags.caution("past the training follow-up", extrapolated[None])
+    flag_forecast(flags, frozen, number, summaries[:, :, _COLUMNS.index("median")])
+    flags.caution("poor resampling", poor)
+    table["flag"], table.attrs["counts"] = flags.texts(), cases.counts
+    return table
+
+
+def _measurements(past: MarkerTerm, marker: Marker, particles: Particles, streams: list[np.random.Generator]) -> Array:
+    """New measurements, out of as many trials as the subject's last; none if there is no such number."""
+    drawn: list[Any] = []
+    for place, stream in enumerate(streams):
+        own = past.subset(particles.subjects[place : place + 1])
+        trials = own.data.trials[-1:] if isinstance(marker.trials, str) else np.array([marker.trials or 1.0])
+        if not len(trials):
+            drawn.append(np.full(particles.values[place].shape, np.nan))
+            continue
+        future = Measurements(np.zeros(1, int), np.zeros(1), trials, np.zeros(1, int))
+        with np.errstate(all="ignore"):
+            errors = own.data.response[:, None, None] - own.signal.evaluate(
+                particles.parameters, particles.effects[place, None]
+            )
+            # The same noise at every time gives smooth bands.
+            means = particles.values[place][:, None]
+            drawn.append(
+                [own.family.draw_next(copy.deepcopy(stream), future, m, particles.parameters, errors)[0] for m in means]
+            )
+    return np.array(drawn)

@@ -1,0 +1,201 @@
+"""Conditional resampling: for each posterior draw, weighted particles from p(effects | history, parameters).
+
+Weights are normalised within each draw, so a new subject's history does not update the parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, Self
+
+import numpy as np
+
+from jmstan.inference.result import Result
+from jmstan.model.likelihood import Likelihood
+from jmstan.predict.balance import Balance, standardise
+from jmstan.predict.particles import chunks, draw_particles, in_parts
+from jmstan.predict.proposal import Proposal, propose, refine
+from jmstan.support.arrays import Array, Parameters, average_draws, count_draws, select_draws
+
+# Each effort is a multiple of the asked draws, and the particles for each draw.
+EFFORTS = ((1, 16), (1, 64), (4, 256))
+NODES = (3, 6, 12, 24, 48)
+QUADRATURE_ERROR = 2e-4
+LEAST_EFFECTIVE_PARTICLES = 4.0
+SMALL_BIAS, LARGEST_BIAS = 0.001, 0.005
+
+
+class Question(Protocol):
+    """Quantities of some subjects, as functions of their effects."""
+
+    @property
+    def rows(self) -> Array:
+        """By subject: how many points an evaluation takes."""
+
+    def subset(self, chosen: Array) -> Self: ...
+
+    def evaluate(self, parameters: Parameters, effects: Array) -> Array:
+        """(subjects, quantities, particles, draws)."""
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Some subjects' weighted particles, and the quantities at them."""
+
+    subjects: Array
+    parameters: Parameters
+    effects: Array
+    weights: Array  # (subjects, particles, draws), summing to one within each draw
+    values: Array
+    mean: Array
+    mcse: Array
+    poor: Array
+    modes: Array  # (subjects, effects): the most probable, at the posterior mean
+
+    def take(self, mask: Array) -> Particles:
+        arrays = (self.effects, self.weights, self.values, self.mean, self.mcse, self.poor, self.modes)
+        return self if mask.all() else Particles(self.subjects[mask], self.parameters, *(x[mask] for x in arrays))
+
+    def quantiles(self, levels: tuple[float, ...], values: Array | None = None) -> Array:
+        """(subjects, quantities, levels), over parameters and effects together."""
+        values = self.values if values is None else values
+        size, quantities, count = *values.shape[:2], self.weights[0].size
+        # Systematic resampling, as a plain sort is several times as fast as a weighted one.
+        marks = (self.weights.reshape(size, -1).cumsum(axis=1) * self.weights.shape[1] + 0.5).astype(int)
+        copies = np.broadcast_to(np.diff(marks, prepend=0)[:, None], (size, quantities, count))
+        ordered = np.sort(np.repeat(values.ravel(), copies.ravel()).reshape(size, quantities, count))
+        return ordered[:, :, (np.array(levels) * count).astype(int)]
+
+    def resampled(self, uniform: Array) -> Array:
+        """(subjects, quantities, draws): one particle for each of the first draws, by (subjects, draws) uniforms."""
+        draws = uniform.shape[1]
+        picks = (self.weights[:, :-1, :draws].cumsum(axis=1) < uniform[:, None]).sum(axis=1)
+        return np.take_along_axis(self.values[..., :draws], picks[:, None, None], axis=2)[:, :, 0]
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """`parameters` are posterior draws in random order; the first `draws` serve the subjects that are easy."""
+
+    parameters: Parameters
+    draws: int
+    seed: int
+    largest_error: float  # a larger Monte Carlo error earns more effort
+    balances: Mapping[int, Balance]  # by number of draws
+
+    @classmethod
+    def of(cls, fit: Result, draws: int, seed: int, largest_error: float = np.inf) -> Resampler:
+        posterior = fit.draws.flat
+        order = np.resize(np.random.default_rng(seed).permutation(count_draws(posterior)), draws * EFFORTS[-1][0])
+        with np.errstate(all="ignore"):
+            scores, size = standardise(posterior)[order], fit.diagnostics.ess_bulk or count_draws(posterior)
+            balances = {multiple * draws: Balance.of(scores[: multiple * draws], size) for multiple, _ in EFFORTS}
+        return cls(select_draws(posterior, order), draws, seed, largest_error, balances)
+
+    def run(self, size: int, pose: Callable[[Array, int], tuple[Likelihood, Question]]) -> Iterator[Particles]:
+        """Every subject once, in any order. `pose` gives the chosen subjects' problem with so many nodes."""
+        pending = np.arange(size)
+        likelihood, question = pose(pending, NODES[0])
+        proposal = propose(likelihood, average_draws(self.parameters))
+        for finer_nodes in NODES[1:]:
+            finer = pose(pending, finer_nodes)
+            rough = self._quadrature_error(proposal, (likelihood, question), finer) > QUADRATURE_ERROR
+            is_last = finer_nodes == NODES[-1]
+            for particles in self._escalate(np.flatnonzero(~rough | is_last), proposal, likelihood, question):
+                particles.poor[rough[particles.subjects]] = True
+                particles.subjects[:] = pending[particles.subjects]
+                yield particles
+            if is_last or not rough.any():
+                return
+            again = np.flatnonzero(rough)
+            pending, proposal, likelihood, question = (
+                pending[again],
+                proposal.subset(again),
+                finer[0].subset(again),
+                finer[1].subset(again),
+            )
+
+    def _quadrature_error(self, proposal: Proposal, *problems: tuple[Likelihood, Question]) -> Array:
+        """By subject: how far the first problem's answers lie from the second's, on a few particles."""
+        parameters = select_draws(self.parameters, slice(2))
+        effects, log_density = proposal.sample(parameters, EFFORTS[0][1], self.seed)
+        answers = []
+        for likelihood, question in problems:
+            weights = _normalise(likelihood.log_joint(parameters, effects) - log_density)
+            answers.append(_average(weights, _evaluate(question, parameters, effects)))
+        return (abs(answers[0] - answers[1]) / np.maximum(abs(answers[1]), 1)).mean(axis=2).max(axis=1, initial=0)
+
+    def _escalate(
+        self, chosen: Array, proposal: Proposal, likelihood: Likelihood, question: Question
+    ) -> Iterator[Particles]:
+        rows = likelihood.rows + question.rows + 2 * proposal.means.shape[2]
+        for multiple, particles in EFFORTS:
+            parameters, retry = select_draws(self.parameters, slice(multiple * self.draws)), []
+            for chunk in chunks(chosen, rows[chosen] * particles * multiple * self.draws):
+                guess, target = proposal.subset(chunk), likelihood.subset(chunk)
+                if particles > EFFORTS[0][1]:
+                    guess = refine(guess, target, average_draws(self.parameters), self.seed + 1)
+                result = self._weigh(chunk.copy(), parameters, particles, guess, target, question.subset(chunk))
+                again = result.poor | (result.mcse.max(axis=1, initial=0) > self.largest_error)
+                again &= particles < EFFORTS[-1][1]
+                retry.append(chunk[again])
+                if not again.all():
+                    yield result.take(~again)
+            chosen = np.concatenate([chosen[:0], *retry])
+
+    def _weigh(
+        self,
+        subjects: Array,
+        parameters: Parameters,
+        particles: int,
+        proposal: Proposal,
+        likelihood: Likelihood,
+        question: Question,
+    ) -> Particles:
+        effects, log_weights = draw_particles(likelihood, proposal, parameters, particles, self.seed)
+        draws = log_weights.shape[2]
+        values = in_parts(partial(_evaluate, question), parameters, effects, question.rows.sum())
+        weights = _normalise(log_weights)
+
+        totals = [weights[:, half::2].sum(axis=1)[:, None] for half in (0, 1)]
+        sums = [_average(weights[:, half::2], values[:, :, half::2]) for half in (0, 1)]
+        by_draw = sums[0] + sums[1]
+        # Self-normalised weights have a bias in 1 / particles, so each half has twice as much.
+        halves = (sums[0] / np.maximum(totals[0], 1e-300) + sums[1] / np.maximum(totals[1], 1e-300)) / 2
+        balance = self.balances[draws]
+        bias, noise = abs((halves - by_draw).mean(axis=2)), balance.error(by_draw)
+        effective = 1 / np.einsum("nkd,nkd->n", weights, weights) * draws
+        # Bias that rivals the noise earns more effort. At the last effort it counts only if it could matter.
+        slack = SMALL_BIAS if particles < EFFORTS[-1][1] else LARGEST_BIAS
+        poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + slack).any(axis=1)
+        poor |= ~np.isfinite(log_weights.max(axis=1)).all(axis=1)
+        return Particles(
+            subjects,
+            parameters,
+            effects,
+            weights,
+            values,
+            balance.mean(by_draw),
+            np.hypot(noise, bias),
+            poor,
+            proposal.means[:, 0],
+        )
+
+
+def _evaluate(question: Question, parameters: Parameters, effects: Array) -> Array:
+    # A particle at which a curve is undefined has no weight, and must not spoil the sums.
+    with np.errstate(all="ignore"):
+        values = question.evaluate(parameters, effects)
+    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
+
+
+def _normalise(log_weights: Array) -> Array:
+    floored = np.maximum(log_weights, -1e300)
+    weights = np.exp(floored - floored.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _average(weights: Array, values: Array) -> Array:
+    return np.einsum("nkd,nokd->nod", weights, values)

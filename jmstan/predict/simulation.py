@@ -1,0 +1,238 @@
+"""Draw a cohort from a model and parameter values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import elementwise
+
+from jmstan.components.baselines import Cox
+from jmstan.components.effects import DF
+from jmstan.components.families.base import Measurements
+from jmstan.data.cohort import Cohort
+from jmstan.data.files.frames import as_frame
+from jmstan.data.measurements import option_values
+from jmstan.data.reading import read_histories
+from jmstan.data.sources import each_table
+from jmstan.formula.evaluate import evaluate_numbers
+from jmstan.formula.frame import Frame
+from jmstan.formula.inverse import Labels, condition_columns, invert
+from jmstan.formula.syntax import names_in
+from jmstan.inference.result import Result
+from jmstan.model.frozen import FrozenModel, freeze_designs
+from jmstan.model.hazard import Hazard
+from jmstan.spec.model import Specification
+from jmstan.support import limits
+from jmstan.support.arrays import Array, Parameters, at_most, average_draws, batches, last_rows
+from jmstan.support.errors import InputError, check_count, check_names, listing, lists_arguments
+from jmstan.support.quadrature import Intervals
+
+NODES = 16
+BATCH = 10_000
+
+
+@lists_arguments
+def simulate(
+    model: Specification | Result,
+    parameters: Mapping[str, Any] | pd.Series | None = None,
+    *,
+    subjects: int | pd.DataFrame,
+    times: Sequence[float] | Array | pd.DataFrame,
+    follow_up: float | Sequence[float] | Array | str | None = None,
+    seed: int | None = None,
+    keep_effects: bool = False,
+    truncate: bool = True,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A simulated cohort, as the visit and subject tables that `fit` takes.
+
+    model: a model, or a fit, whose knots and levels are then used and whose means fill in missing parameters.
+        Labels that no formula names come from its training tables, or else are "censored", "event" and "other".
+    parameters: values by summary name. A Cox baseline also takes "baseline.increments".
+    subjects: a number, or a table of ids and covariates. With Surv(entry, exit, status) it has the entry column,
+        and may have a row for each change of a covariate.
+    times: the planned visit times, or a table of each subject's planned visits. Those after exit are left out.
+    follow_up: the censoring time: one for all, one for each row of `subjects`, or a column of it. A binary
+        outcome has none.
+    keep_effects: add each subject's true effects to the subject table, as columns named like the effects.
+    truncate: under delayed entry, let the hazard run from time zero, and leave out those who fail before entry.
+        With False it runs from entry and everyone enters, which is the model that `fit` assumes.
+    """
+    fit, model = (model, model.model) if isinstance(model, Result) else (None, model)
+    if not _is_table(subjects):
+        check_count("subjects", subjects, 1, limits.SUBJECTS)
+        subjects = pd.DataFrame({model.id: np.arange(1, subjects + 1)})
+    subjects = as_frame(subjects)
+    if model.id not in subjects:
+        subjects = subjects.assign(**{model.id: np.arange(1, len(subjects) + 1)})
+    planned, labels = _planned_visits(model, subjects, times), _training_labels(fit)
+    # Only the layout is read. A model learns it from the visits that have a value, and any valid one will do.
+    ones = np.ones(len(planned))
+    planned = planned.assign(**{m.name: np.nan if fit else invert(m.response, ones, {}) for m in model.marker_list})
+    cohort = read_histories(model, planned, subjects, fit.frozen.training.layout if fit else None)
+    frozen = fit.frozen if fit else freeze_designs(model, cohort)
+    values = _parameters(
+        frozen, average_draws(fit.draws.flat) if fit else {}, {} if parameters is None else dict(parameters)
+    )
+
+    rng, follow_up = np.random.default_rng(seed), 2.0 if model.is_binary else follow_up
+    effects = frozen.effects.draw(rng, values, len(cohort))
+    exit_time, cause = _censoring(follow_up, subjects, cohort, model.id), np.zeros(len(cohort), int)
+    start = np.zeros(len(cohort)) if truncate else cohort.follow_up.entry
+    for hazard in frozen.hazards:
+        budget = rng.exponential(size=len(cohort))
+        for rows in batches(len(cohort), BATCH):
+            span = start[rows], exit_time[rows]
+            time = _event_times(hazard, cohort.take(rows), values, effects[rows], budget[rows], *span)
+            failed = rows[np.isfinite(time)]
+            exit_time[failed], cause[failed] = time[np.isfinite(time)], hazard.number
+    table = _subject_table(model, cohort, subjects, exit_time, cause, labels)
+    if keep_effects:
+        table[list(frozen.effects.names)] = effects[cohort.ids.get_indexer(table[model.id]), :, 0, 0]
+    return _visit_table(frozen, cohort, planned, values, effects, exit_time, labels, rng), table
+
+
+def _is_table(given: Any) -> bool:
+    return hasattr(given, "columns")
+
+
+def _planned_visits(model: Specification, subjects: pd.DataFrame, times: Any) -> pd.DataFrame:
+    if _is_table(times):
+        return as_frame(times)
+    ids = subjects[[model.id]].drop_duplicates()
+    check_count("The number of planned visits", len(ids) * np.size(times), 1, limits.VISITS)
+    return ids.merge(pd.DataFrame({model.time: np.ravel(times)}), how="cross")
+
+
+def _training_labels(fit: Result | None) -> Labels:
+    """Each column's values in training, commonest first, so that the fit can read what is simulated from it."""
+    labels: dict[str, list[Any]] = {}
+    if fit and fit.tables:
+        each_table(
+            lambda table: labels.update({name: list(x.value_counts().index) for name, x in table.items()}), fit.tables
+        )
+    return labels
+
+
+def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]) -> dict[str, Array]:
+    distribution = frozen.effects
+    needed = [name for t in frozen.trajectories for name in (*t.coefficients, *t.family.parameters.values())]
+    needed += [
+        *distribution.sd_names,
+        *distribution.pairs,
+        *[DF] * (distribution.distribution.name == "t" and distribution.distribution.df is None),
+    ]
+    values = dict(known)
+    for hazard in frozen.hazards:
+        if not hazard.baseline.is_placed:
+            raise InputError(
+                f"To simulate, give the {hazard.baseline.kind} baseline its cuts, knots or times, or pass a fit."
+            )
+        names = [name for stratum in hazard.baseline_names for name in stratum]
+        if isinstance(hazard.baseline, Cox):
+            values, names = dict.fromkeys(names, np.zeros(1)) | values, [f"{hazard.prefix}.increments"]
+            if np.size(given.get(names[0], hazard.baseline.times)) != len(hazard.baseline.jumps):
+                raise InputError(f"{names[0]} needs one value for each of the baseline's times.")
+        needed += [*hazard.coefficients, *names]
+    check_names("parameter", given, needed)
+    values |= {name: np.array([value], float) for name, value in given.items()}
+    if missing := [name for name in needed if name not in values]:
+        raise InputError(f"There is no value for {listing(missing, 30)}.")
+    positive = (".sigma", ".df", ".dispersion", ".shape", ".increments")
+    for name in needed:
+        must_be_positive = name in distribution.sd_names or name.partition("[")[0].endswith(positive)
+        if not np.isfinite(values[name]).all() or (must_be_positive and (values[name] <= 0).any()):
+            raise InputError(f"{name} must be a {'positive' if must_be_positive else 'finite'} number.")
+    if (
+        np.linalg.eigvalsh(distribution.covariance(values | dict.fromkeys(distribution.sd_names, np.ones(1)))).min()
+        <= 0
+    ):
+        raise InputError("The correlations do not form a positive definite matrix.")
+    return values
+
+
+def _censoring(follow_up: Any, subjects: pd.DataFrame, cohort: Cohort, id_column: str) -> Array:
+    if isinstance(follow_up, str):
+        check_names("follow_up column", [follow_up], subjects.columns)
+        follow_up = subjects[follow_up]
+    given = np.asarray(follow_up, float)
+    if given.size not in (1, len(subjects)) or not (np.isfinite(given) & (given > 0)).all():
+        raise InputError("follow_up must be one positive time, or one for each row of subjects.")
+    result = np.zeros(len(cohort))
+    np.maximum.at(result, cohort.ids.get_indexer(subjects[id_column]), given)
+    return result
+
+
+def _event_times(
+    hazard: Hazard, cohort: Cohort, values: Parameters, effects: Array, budget: Array, start: Array, end: Array
+) -> Array:
+    """When each hazard's integral from the start reaches its budget; inf if not by the end."""
+
+    def excess(time: Array, chosen: Array) -> Array:
+        spans = Intervals.between(np.column_stack([start[chosen], time]))
+        total = hazard.over(cohort.take(chosen), spans, NODES, values).cumulative(values, effects[chosen])
+        return np.log1p(total[:, 0, 0, 0]) - np.log1p(budget[chosen])
+
+    failing = np.flatnonzero(excess(end, np.arange(len(cohort))) > 0)
+    result = np.full(len(cohort), np.inf)
+    if len(failing):
+        found = elementwise.find_root(
+            excess, (start[failing], end[failing]), args=(failing,), tolerances={"xrtol": 1e-9}
+        )
+        result[failing] = found.x
+        if isinstance(hazard.baseline, Cox):
+            jumps = np.unique(hazard.baseline.jumps.imag)
+            result[failing] = jumps[np.searchsorted(jumps, found.bracket[1], side="right") - 1]
+    return result
+
+
+def _visit_table(
+    frozen: FrozenModel,
+    cohort: Cohort,
+    planned: pd.DataFrame,
+    values: Parameters,
+    effects: Array,
+    exit_time: Array,
+    labels: Labels,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    model = frozen.model
+    subject, time = cohort.ids.get_indexer(planned[model.id]), planned[model.time].to_numpy(float)
+    order = np.lexsort((time, subject))
+    table, subject, time = planned.iloc[order].reset_index(drop=True), subject[order], time[order]
+    for trajectory in frozen.trajectories:
+        marker = trajectory.marker
+        frame = Frame({name: table[name].to_numpy(float) for name in marker.option_columns}, subject, cohort.ids)
+        layout = Measurements(subject, time * 0, option_values(marker.trials, frame, 1.0), subject * 0)
+        mean = trajectory.value(cohort.marker_covariates, subject, time, time).evaluate(values, effects)
+        measured = invert(marker.response, trajectory.family.draw(rng, layout, mean, values)[:, 0, 0], labels)
+        if marker.censored:
+            lower = option_values(marker.lower_limit, frame, -np.inf)
+            measured = np.clip(measured, lower, option_values(marker.upper_limit, frame, np.inf))
+        table[marker.name] = pd.Series(measured).where(marker.before_followup | at_most(time, exit_time[subject]))
+    seen = table[[marker.name for marker in model.marker_list]].notna().any(axis=1)
+    return table[seen & (exit_time > cohort.follow_up.entry)[subject]].reset_index(drop=True)
+
+
+def _subject_table(
+    model: Specification, cohort: Cohort, subjects: pd.DataFrame, exit_time: Array, cause: Array, labels: Labels
+) -> pd.DataFrame:
+    subject, entry = cohort.ids.get_indexer(subjects[model.id]), model.causes[0].entry
+    start = np.zeros(len(subjects))
+    if entry is not None:
+        start = evaluate_numbers(
+            entry, Frame({n: subjects[n].to_numpy(float) for n in names_in(entry)}, subject, cohort.ids)
+        )
+    order = np.lexsort((start, subject))
+    order = order[start[order] < exit_time[subject[order]]]
+    table, subject, start = subjects.iloc[order].reset_index(drop=True), subject[order], start[order]
+    last = last_rows(subject)
+    exit_node = model.causes[0].exit
+    if not model.is_binary:
+        table[names_in(exit_node)[0]] = invert(
+            exit_node, np.where(last, exit_time[subject], np.roll(start, -1)), labels
+        )
+    statuses, cause = [each.status for each in model.causes], np.where(last, cause[subject], 0)
+    return table.assign(**condition_columns(statuses, cause, labels, ("censored", "event")))

@@ -1,0 +1,1 @@
+"""What any numerical program needs: errors, arrays, quadrature, workers and safe writes."""
