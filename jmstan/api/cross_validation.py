@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,9 @@ from jmstan.assess.validation.evaluate import COMPARATOR_TAKES, Predicted, assem
 from jmstan.assess.validation.evaluation import Evaluation
 from jmstan.data.cohort import Cohort
 from jmstan.data.columns import codes_of
+from jmstan.data.groups import BySubject, read_groups
 from jmstan.data.reading import Rules
-from jmstan.data.sources import Source, Visits
+from jmstan.data.sources import Source, Visits, open_tables
 from jmstan.inference.fitting import fit_cohort, prepare, read_training
 from jmstan.inference.options import FitOptions
 from jmstan.model.likelihood import Likelihood
@@ -34,7 +36,7 @@ def cross_validate(
     *,
     landmark: Times,
     horizon: Times,
-    folds: int = 5,
+    folds: int | BySubject = 5,
     comparator: bool = True,
     workers: int | None = None,
     client: Any = None,
@@ -42,7 +44,9 @@ def cross_validate(
 ) -> Evaluation:
     """Score each subject's risks from a fit that never saw that subject.
 
-    The folds are balanced by outcome and depend only on the data and the seed, so models can be paired.
+    folds: their number, or each subject's fold: a column's name, or a Series or dict by id. A column of centres
+        leaves out one centre at a time. A number of folds are balanced by outcome and depend only on the data and
+        the seed, so models can be paired.
     workers, client: local processes, or a Dask client or scheduler address, as in `jmstan.batch`.
     options: those of `JointModel.fit`.
     """
@@ -52,17 +56,18 @@ def cross_validate(
     landmarks, horizons = read_times("landmark", landmark), read_times("horizon", horizon, positive=True)
     if not isinstance(comparator, bool):
         raise InputError(f"{COMPARATOR_TAKES}.")
-    cohort = read_training(model, visits, subjects, settings)
-    check_count("folds", folds, 2, len(cohort))
-    rng = np.random.default_rng(settings.seed)
-    # The cohort's own order depends on the model's columns; the ids only part subjects with the same outcome.
-    rows = cohort.follow_up
-    shuffled = rng.permutation(np.lexsort((np.argsort(np.argsort(cohort.ids.astype(str))), rows.status, rows.exit)))
-    fold = np.empty(len(cohort), int)
-    fold[shuffled[np.argsort(cohort.follow_up.status[shuffled], kind="stable")]] = np.arange(len(cohort)) % folds
+    tables = open_tables(model, visits, subjects, [folds] if isinstance(folds, str) else [])
+    cohort, rng = read_training(model, *tables, settings), np.random.default_rng(settings.seed)
+    if isinstance(folds, str | Mapping | pd.Series):
+        groups = read_groups("folds", folds, tables, cohort.ids, model.id)
+    else:
+        groups = _balanced_folds(cohort, folds, rng)
+    fold, names = groups.cat.codes.to_numpy(int, copy=True), list(groups.cat.categories)
+    if len(names) < 2:
+        raise InputError(f"Every subject is in fold {names[0]}. Cross-validation needs at least two folds.")
     kept = _needed_in_every_fold(model, cohort, fold)
     fold[kept] = -1
-    _check_folds(model, cohort, fold, settings, landmarks, horizons)
+    _check_folds(model, cohort, fold, names, settings, landmarks, horizons)
     notes = [f"Never held out, as no other fold has their level of a covariate: {kept.sum()} subjects."] * bool(
         kept.any()
     )
@@ -76,11 +81,22 @@ def cross_validate(
             horizons,
             comparator,
         )
-        for number, seed in enumerate(rng.integers(2**31, size=folds))
+        for number, seed in enumerate(rng.integers(2**31, size=len(names)))
         if number in fold
     ]
     parts = Workers(workers, client, settings.progress).map(_one_fold, tasks)
     return assemble(model, cohort, parts, landmarks, horizons, notes)
+
+
+def _balanced_folds(cohort: Cohort, count: int, rng: np.random.Generator) -> pd.Series:
+    if hasattr(count, "__len__"):
+        raise InputError("folds takes a number, a column's name, or a Series or dict by id. A list has no ids.")
+    check_count("folds", count, 2, len(cohort))
+    # The cohort's own order depends on the model's columns; the ids only part subjects with the same outcome.
+    rows, fold = cohort.follow_up, np.empty(len(cohort), int)
+    shuffled = rng.permutation(np.lexsort((np.argsort(np.argsort(cohort.ids.astype(str))), rows.status, rows.exit)))
+    fold[shuffled[np.argsort(rows.status[shuffled], kind="stable")]] = np.arange(len(cohort)) % count + 1
+    return pd.Series(fold, cohort.ids, dtype="category")
 
 
 def _needed_in_every_fold(model: JointModel, cohort: Cohort, fold: Array) -> Array:
@@ -93,11 +109,22 @@ def _needed_in_every_fold(model: JointModel, cohort: Cohort, fold: Array) -> Arr
         if is_factor or len(distinct) == 2:
             spread = pd.Series(fold[track.subject]).groupby(level).nunique().to_numpy()
             needed[track.subject[spread[level] == 1]] = True
+            if needed.all():
+                raise InputError(
+                    f"The folds have no level of {name} in common, so a fit without one fold could not predict for it. "
+                    f"Leave {name} out of the model, or use other folds."
+                )
     return needed
 
 
 def _check_folds(
-    model: JointModel, cohort: Cohort, fold: Array, options: FitOptions, landmarks: Array, horizons: Array
+    model: JointModel,
+    cohort: Cohort,
+    fold: Array,
+    names: list[Any],
+    options: FitOptions,
+    landmarks: Array,
+    horizons: Array,
 ) -> None:
     """Every refusal comes before any sampling."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # notes, which each fit gives again
@@ -113,7 +140,7 @@ def _check_folds(
                     hazard.levels(test, test.follow_up.subject, test.follow_up.stop, test.follow_up.start)
             except InputError as error:
                 raise InputError(
-                    f"With fold {number + 1} of {fold.max() + 1} held out: {error} Or use other folds."
+                    f"With fold {names[number]} of {len(names)} held out: {error} Or use other folds."
                 ) from None
 
 
