@@ -26,7 +26,7 @@ from scipy import optimize, special, stats
 import jmstan as jm
 
 RESULTS = Path(os.environ.get("JMSTAN_RESULTS", Path(__file__).parents[1] / "results")) / "curves"
-SUBJECTS, COHORTS, SUBSETS, NOISY_COHORTS = 80, 20, 10, 3
+SUBJECTS, COHORTS, SUBSETS, NOISY_COHORTS = 80, 20, 10, 2
 EFFECTS = dict.fromkeys("abc", "1 + (1 | id)")
 # The means and SDs of a, b and c, the errors' SD, the association's coefficient, and the log rate.
 NAMED = {
@@ -98,12 +98,12 @@ def tumour_cohort(share: float, seed: int) -> Tables:
 
 
 def tumour() -> Cases:
-    models = [(scale, errors, "kg") for scale in ("raw", "log") for errors in ("normal", "t")]
-    models += [(scale, "normal", f"{link}(sld)") for link in ("value", "slope") for scale in ("log", "raw")]
-    for model in models:
-        yield ", ".join(model), 1, tumour_model(*model), partial(tumour_cohort, 1.0, 1)
     for seed in range(1, SUBSETS + 1):
         yield "80%, raw, normal, kg", seed, tumour_model("raw", "normal", "kg"), partial(tumour_cohort, 0.8, seed)
+    models = [(scale, errors, "kg") for errors in ("normal", "t") for scale in ("log", "raw")]
+    models += [(scale, "normal", f"{link}(sld)") for scale in ("log", "raw") for link in ("value", "slope")]
+    for model in models:
+        yield ", ".join(model), 1, tumour_model(*model), partial(tumour_cohort, 1.0, 1)
 
 
 def exact() -> None:

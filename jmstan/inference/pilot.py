@@ -11,11 +11,14 @@ from jmstan.components.parameter import Parameter
 from jmstan.model.approximation import Approximation, Averaged
 from jmstan.model.likelihood import Likelihood
 from jmstan.model.modes import find_modes, solve
+from jmstan.model.signals import CurveSignal
 from jmstan.model.table import centring_matrix
 from jmstan.support.arrays import Array, stack
 
 STEPS = 30
 TOLERANCE = 0.01
+# A curve's fit creeps, and warm-up cannot make up for a stand-in that is too wide across a subject's ridge.
+CURVE_STEPS, CURVE_TOLERANCE = 120, 0.004
 LONGEST_STEP = 1.5  # in posterior SDs, where a linearisation may not hold
 
 
@@ -69,11 +72,13 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
         change = np.r_[np.log(stack(updated, scales) / stack(parameters, scales))[:, 0], root @ shift]
         return at(parameters | updated, effects, covariance, weight), abs(change).max()
 
+    has_curves = any(isinstance(marker.signal, CurveSignal) for marker in likelihood.markers)
+    steps, tolerance = (CURVE_STEPS, CURVE_TOLERANCE) if has_curves else (STEPS, TOLERANCE)
     with np.errstate(all="ignore"):
         none = np.zeros((likelihood.size, len(distribution)))
         effects, precision, _ = find_modes(likelihood, start, none, 1 if is_linear else 10, 0.1)
         pilot = at(start, effects, np.linalg.inv(precision), np.ones(likelihood.size))
-        for _ in range(STEPS):
+        for _ in range(steps):
             # A step can land where a curve overflows. The fit before it serves, as warm-up does the rest.
             try:
                 following, change = improved(pilot)
@@ -82,7 +87,7 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
             if not np.isfinite(change):
                 break
             pilot = following
-            if change < TOLERANCE:
+            if change < tolerance:
                 break
     return pilot
 

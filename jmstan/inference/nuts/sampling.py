@@ -20,13 +20,16 @@ from jmstan.support.errors import EngineError
 
 # The budget: acceptance rates to fall back on, and how many times the asked draws.
 CAREFUL_ACCEPTS = (0.95, 0.99)
-DRAWS_FACTORS = (1.5, 2, 3, 4, 6, 8)
+DRAWS_FACTORS = (1.5, 2, 3, 4, 5, 6, 8)
+# Under t errors a sound curve can give as little as one effective draw in seventy.
+CURVE_FACTORS = (*DRAWS_FACTORS, 10, 12, 16)
 # Rejections grow with the square of the step, so this much of the usual step gives this acceptance rate.
 SHORTER_STEP, SHORTER_ACCEPT = 0.7, 0.9
 FEW_DIVERGENCES = 0.01  # of the draws
 # Effective draws for each draw.
 GOOD_MIXING, SLOW_MIXING = 0.25, 0.1
-ESS_DOUBT = 8  # by how much a small ESS is often underestimated
+# By how much a small ESS, and E-BFMI, are often underestimated.
+ESS_DOUBT, E_BFMI_DOUBT = 8, 0.05
 BLOCK_CELLS = 15_000_000
 BLOCK_DRAWS = 250
 
@@ -82,7 +85,7 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
         except EngineError:
             mended = None
         if mended is None:
-            more = [f"{len(draws)} draws per chain"] if len(draws) > sampler.draws else []
+            more = [f"{wanted} draws per chain"] if progress.factor > 1 else []
             advice = advise(sampler.posterior, draws, mixing, found) if found.problems else []
             return draws, replace(found, problems=(*found.problems, *advice), mends=(*progress.mends, *more))
         progress = mended
@@ -127,7 +130,7 @@ def _stops_early(sampler: Sampler, progress: Progress) -> bool:
     has_diverged, is_stuck = bool(draws.statistics["diverging"].any()), _is_stuck(sampler, progress)
     if options.require_convergence or len(draws) >= sampler.draws:
         return has_diverged or is_stuck
-    return progress.target_accept < CAREFUL_ACCEPTS[0] if is_stuck else has_diverged and bool(_next_accept(progress))
+    return not progress.mends if is_stuck else has_diverged and bool(_next_accept(progress))
 
 
 def _is_stuck(sampler: Sampler, progress: Progress) -> bool:
@@ -135,8 +138,12 @@ def _is_stuck(sampler: Sampler, progress: Progress) -> bool:
     tuning, draws = progress.tuning, progress.draws
     if len(draws) < 2 * BLOCK_DRAWS or tuning.max_depth < sampler.full_depth(tuning):
         return False
-    most = DRAWS_FACTORS[-1] * max(sampler.draws, 4 * BLOCK_DRAWS)
+    most = _factors(sampler)[-1] * max(sampler.draws, 4 * BLOCK_DRAWS)
     return (_mixing(sampler, draws).ess_bulk.fillna(0).min() + ESS_DOUBT) * most / len(draws) < ESS
+
+
+def _factors(sampler: Sampler) -> tuple[float, ...]:
+    return CURVE_FACTORS if sampler.posterior.has_curves else DRAWS_FACTORS
 
 
 def _next_accept(progress: Progress) -> float | None:
@@ -152,8 +159,8 @@ def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress 
     def restart(mend: str, tuning: Tuning, accept: float) -> Progress:
         return Progress(tuning, accept, progress.factor, Draws(), (*progress.mends, mend))
 
-    if is_stuck and progress.target_accept >= CAREFUL_ACCEPTS[0]:
-        return None  # a careful warm-up has not helped, and neither nodes nor a smaller step make chains mix
+    if is_stuck and progress.mends:
+        return None  # a second try has not helped, and neither nodes nor a smaller step make chains mix
     if found.quadrature_error > QUADRATURE and tuning.nodes < MOST_NODES:
         nodes = enough_nodes(sampler.posterior, tuning.guide, *draws.with_effects(), least=tuning.nodes + 1)
         return restart(f"{nodes} nodes", replace(tuning, nodes=nodes), progress.target_accept)
@@ -161,13 +168,17 @@ def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress 
     if are_few and tuning.max_depth < FULL_DEPTH and progress.target_accept < SHORTER_ACCEPT and not is_stuck:
         # Haste is the usual cause, and giving some of it up needs no new warm-up.
         return restart("a smaller step", tuning.lengthened(step=SHORTER_STEP), SHORTER_ACCEPT)
-    if (accept := _next_accept(progress)) and (found.divergences or found.e_bfmi < E_BFMI or is_stuck):
+    if (accept := _next_accept(progress)) and found.divergences:
         return restart(f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept)
-    if found.divergences or found.quadrature_error > QUADRATURE or progress.factor >= DRAWS_FACTORS[-1]:
+    if (is_stuck or found.e_bfmi < E_BFMI) and not progress.mends:
+        tuned = sampler.tune(tuning, progress.target_accept, careful=True)
+        return restart("a longer warm-up", tuned, progress.target_accept)
+    factors = _factors(sampler)
+    if found.divergences or found.quadrature_error > QUADRATURE or progress.factor >= factors[-1]:
         return None
-    if found.e_bfmi < E_BFMI / 2:
-        return None  # more draws only measure it better
-    if is_short and found.ess_bulk < SLOW_MIXING * draws.size:
+    if is_short and (found.ess_bulk < SLOW_MIXING * draws.size or found.e_bfmi < E_BFMI):
         tuned = sampler.tune(tuning, progress.target_accept, careful=True)
         return restart("full-length trajectories", tuned, progress.target_accept)
-    return replace(progress, factor=next(factor for factor in DRAWS_FACTORS if factor > progress.factor))
+    if found.e_bfmi < E_BFMI - E_BFMI_DOUBT:
+        return None  # more draws would only measure it better
+    return replace(progress, factor=next(factor for factor in factors if factor > progress.factor))

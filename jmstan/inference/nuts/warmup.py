@@ -24,6 +24,8 @@ DISPERSION = 2.0
 MOST_ROUNDS = 8
 ROUGH = 3.0  # a quadrature error, in SDs, past which the chains are exploring another posterior
 SETTLED = 3.0
+# A curve past this tangle mixes so slowly that its rounds are twice as long, and go on until it moves less.
+TANGLED_CURVE, CURVE_SETTLED = 2.0, 1.0
 WARM_DEPTH = 4
 # At how many draws a round takes the Hessian: to learn the effects' means, also their SDs, and both for a curve, whose
 # curvature differs far more between draws.
@@ -90,8 +92,9 @@ class Sampler:
         draws = max(third - adapt, -(-max(2 * third, 3 * len(posterior.table.free)) // options.chains))
         deepest = depth_for(12, ideal_step(tuning.whitening.dimension)) if careful else WARM_DEPTH
         tuning = replace(tuning.hastened(1.0), max_depth=deepest)
+        usual = draws
         for number in range(MOST_ROUNDS):
-            self.bar.total += (number > 1 or careful) * (adapt + draws)
+            self.bar.total += adapt + draws if number > 1 or careful else draws - usual
             with self.bound(tuning) as target:
                 run, tuning = self.run(target, tuning, draws, warmup=adapt, target_accept=target_accept)
                 parameters, effects = posterior.draws_of(run)
@@ -106,11 +109,14 @@ class Sampler:
             tangle = np.inf if careful else refined.tangle
             tuning = replace(tuning, whitening=refined.whitening, positions=refined.positions, guide=guide, haste=1.0)
             del positions
-            if number > 0 and refined.moved < SETTLED:
+            is_hard = posterior.has_curves and refined.tangle > TANGLED_CURVE
+            if number > 0 and refined.moved < (CURVE_SETTLED if is_hard else SETTLED):
                 break
-            if posterior.has_curves:
-                deepest = min(self.full_depth(tuning), CURVE_WARM_DEPTH)
-            tuning = tuning.shortened(tangle, posterior.all_gaussian, deepest)
+            if is_hard:
+                draws = usual if careful else 2 * usual
+                tuning = replace(tuning, max_depth=min(self.full_depth(tuning), CURVE_WARM_DEPTH))
+            else:
+                tuning = tuning.shortened(tangle, posterior.all_gaussian, deepest)
         if options.nodes is None:
             least = tuning.nodes if careful else 1
             tuning = replace(tuning, nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least))
@@ -120,7 +126,9 @@ class Sampler:
             run, tuning = self.run(target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept)
         # A short adaptation ends below its aim. Rejections grow with the square of the step.
         rejected = max(1 - run.statistics["acceptance_rate"].mean(), 1e-6)
-        correction = np.clip(np.sqrt((1 - target_accept) / rejected), 0.7, 1.0 if careful else 1.2)
+        correction = np.clip(
+            np.sqrt((1 - target_accept) / rejected), 0.7, 1.0 if careful and not posterior.has_curves else 1.2
+        )
         tuning = replace(tuning, step_size=tuning.step_size * float(correction))
         return replace(tuning, max_depth=self.full_depth(tuning)) if is_full else tuning
 
