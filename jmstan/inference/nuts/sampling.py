@@ -134,11 +134,14 @@ def _stops_early(sampler: Sampler, progress: Progress) -> bool:
 
 
 def _is_stuck(sampler: Sampler, progress: Progress) -> bool:
-    """Whether even at full length the chains mix so slowly that the most draws would not give the ESS needed."""
+    """Whether even at full length the chains mix so slowly that the budget would not give the ESS needed."""
     tuning, draws = progress.tuning, progress.draws
     if len(draws) < 2 * BLOCK_DRAWS or tuning.max_depth < sampler.full_depth(tuning):
         return False
     most = _factors(sampler)[-1] * max(sampler.draws, 4 * BLOCK_DRAWS)
+    if not sampler.posterior.has_curves:
+        # Each smaller step doubles a draw's cost. A sound curve may need one and mix slowly too; a line doesn't.
+        most /= 2 ** sum(sampler.options.target_accept < rate <= progress.target_accept for rate in CAREFUL_ACCEPTS)
     return (_mixing(sampler, draws).ess_bulk.fillna(0).min() + ESS_DOUBT) * most / len(draws) < ESS
 
 
