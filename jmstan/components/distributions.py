@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from jmstan.components.families import FAMILIES
 from jmstan.support.errors import InputError, unknown
 
 EFFECT_DISTRIBUTIONS = ("normal", "t")
-ERROR_DISTRIBUTIONS = ("normal", "t", "subject-t")
-FAMILIES = (*ERROR_DISTRIBUTIONS, "bernoulli", "binomial", "poisson", "negative-binomial")
+ERROR_DISTRIBUTIONS = tuple(name for name, family in FAMILIES.items() if family.is_additive)
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,13 @@ class Distribution:
     df: float | None = None  # set when the user fixes it
 
 
-def parse_distribution(what: str, text: object, valid: tuple[str, ...]) -> Distribution:
+def parse_distribution(what: str, text: object, valid: Collection[str] = FAMILIES) -> Distribution:
     match = re.fullmatch(r"([a-z _-]+?)\s*(?:\(\s*(?:df\s*=\s*)?(\d+\.?\d*)\s*\))?", str(text).strip().lower())
     name = re.sub("[ _]", "-", match[1]).replace("gaussian", "normal") if match else None
     if match is None or name not in valid:
         raise unknown(what, text, [*valid, "t(4)"])
     df = None if match[2] is None else float(match[2])
-    if df is not None and (name not in ("t", "subject-t") or df < 1):
+    if df is not None and (not FAMILIES[name].heavy_tailed or df < 1):
         raise InputError(
             f"{what}={text!r}: only a t distribution takes degrees of freedom, and they must be at least 1."
         )

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from jmstan.components.distributions import Distribution
-from jmstan.components.families.continuous import log_spherical, mixing_mean, mixing_scale
+from jmstan.components.mixing import log_spherical, mixing_mean, mixing_scale
 from jmstan.support.arrays import Array, Parameters, count_draws, stack
 
 DF = "effects.df"

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from jmstan.components.distributions import ERROR_DISTRIBUTIONS, Distribution
-from jmstan.components.families.base import Measurements
+from jmstan.components.families.base import Family, Measurements
 from jmstan.formula.evaluate import evaluate_numbers
 from jmstan.formula.frame import Frame
 from jmstan.formula.syntax import Name
@@ -21,28 +20,20 @@ def option_values(option: float | str | None, frame: Frame, default: float) -> A
     return np.full(len(frame), default if option is None else float(option))
 
 
-def read_measurements(marker: Marker, distribution: Distribution, frame: Frame) -> Measurements:
+def read_measurements(marker: Marker, family: Family, frame: Frame) -> Measurements:
     censoring = np.zeros(len(frame), int)
     if not len(frame):
         return Measurements(frame.subject, np.empty(0), np.empty(0), censoring)
     if marker.censored:
         frame, censoring = _censor(marker, frame)
     response = evaluate_numbers(marker.response, frame)
-    trials = option_values(marker.trials, frame, 1.0)
-    if distribution.name not in ERROR_DISTRIBUTIONS:
-        bounded = distribution.name in ("bernoulli", "binomial")
-        wrong = (
-            (response < 0) | (response % 1 != 0) | (trials % 1 != 0) | (trials < 1) | (bounded & (response > trials))
+    data = Measurements(frame.subject, response, option_values(marker.trials, frame, 1.0), censoring)
+    if (wrong := ~family.allows(data)).any():
+        raise InputError(
+            f"A {family.name} marker holds {family.support}, but {marker.response} is {listing(response[wrong])} for "
+            f"{frame.who(wrong)}. Correct these, or write a condition such as I({marker.name} > 1)."
         )
-        if wrong.any():
-            needs = {"bernoulli": "0 or 1", "binomial": "whole numbers from 0 to trials"}.get(
-                distribution.name, "counts"
-            )
-            raise InputError(
-                f"A {distribution.name} marker holds {needs}, but {marker.response} is {listing(response[wrong])} for "
-                f"{frame.who(wrong)}. Correct these, or write a condition such as I({marker.name} > 1)."
-            )
-    return Measurements(frame.subject, response, trials, censoring)
+    return data
 
 
 def _censor(marker: Marker, frame: Frame) -> tuple[Frame, Array]:

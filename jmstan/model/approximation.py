@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jmstan.components.families.continuous import Normal
 from jmstan.model.likelihood import MarkerTerm
 from jmstan.model.signals import LinearSignal
 from jmstan.support.arrays import Array, Parameters, cross_by, stack
@@ -45,7 +44,7 @@ class Averaged:
 
     @property
     def is_linear(self) -> bool:
-        return isinstance(self.marker.signal, LinearSignal) and isinstance(self.marker.family, Normal)
+        return isinstance(self.marker.signal, LinearSignal) and self.marker.family.is_additive
 
     def approximation(self, parameters: Parameters, effects: Array, covariance: Array | None = None) -> Approximation:
         marker, subject = self.marker, self.marker.data.subject // self.points
@@ -72,7 +71,7 @@ class Averaged:
 
     def improve(self, parameters: Parameters, effects: Array, covariance: Array) -> dict[str, Array]:
         """One EM step for the family's own parameters."""
-        if not self.marker.family.roles:
+        if not self.marker.family.parameters:
             return {}
         mean, _, _, variance = self._linearised(parameters, effects, covariance)
         return self.marker.family.improve(self.marker.data, mean, parameters, variance)

@@ -7,9 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from jmstan.components.baselines import Baseline, Cox
+from jmstan.components.baselines import Baseline
 from jmstan.components.effects import EffectsDistribution
-from jmstan.components.families import make_family
 from jmstan.data.cohort import Cohort
 from jmstan.data.schema import LOGICAL, NUMBER, ColumnDescription
 from jmstan.data.training import (
@@ -28,8 +27,7 @@ from jmstan.formula.syntax import Node, names_in
 from jmstan.formula.uses import is_condition
 from jmstan.model.hazard import Hazard
 from jmstan.model.trajectory import LinearPart, Trajectory
-from jmstan.spec.events import Association, Cause
-from jmstan.spec.markers import Curve
+from jmstan.spec.events import Cause
 from jmstan.spec.model import Specification
 from jmstan.support import limits
 from jmstan.support.arrays import Array
@@ -51,7 +49,7 @@ class FrozenModel:
     @cached_property
     def trajectories(self) -> tuple[Trajectory, ...]:
         result, effects = [], 0
-        for marker, distribution, memory in zip(
+        for marker, family, memory in zip(
             self.model.marker_list, self.model.families, self.marker_designs, strict=True
         ):
             parts = []
@@ -59,7 +57,7 @@ class FrozenModel:
                 random = tuple(Design(bracket.terms, memory) for bracket in formula.random)
                 parts.append(LinearPart(formula.label, Design(formula.fixed, memory), random, effects))
                 effects = parts[-1].effects.stop
-            result.append(Trajectory(marker, make_family(marker.name, distribution), tuple(parts), self.model.time))
+            result.append(Trajectory(marker, family, tuple(parts), self.model.time))
         return tuple(result)
 
     @cached_property
@@ -91,8 +89,7 @@ class FrozenModel:
     @cached_property
     def jumps(self) -> Array:
         """The times at which some Cox baseline jumps."""
-        times = [hazard.baseline.jumps.imag for hazard in self.hazards if isinstance(hazard.baseline, Cox)]
-        return np.unique(np.concatenate([np.empty(0), *times]))
+        return np.unique(np.concatenate([baseline.jumps.imag for baseline in self.baselines]))
 
     def _hazard(self, number: int) -> Hazard:
         cause = self.model.causes[number]
@@ -108,13 +105,8 @@ class FrozenModel:
         )
 
     def _event_design(self, cause: Cause, memory: Memory) -> Design:
-        def columns(factor: Node, link: Association) -> list[str]:
-            if link.kind != "effects":
-                return [str(factor)]
-            trajectory = self.trajectories[link.marker]
-            return [f"{factor}[{name.removeprefix(f'{trajectory.marker.name}.')}]" for name in trajectory.effect_names]
-
-        placeholders = {factor: columns(factor, link) for factor, link in cause.associations.items()}
+        effects = [[name.removeprefix(f"{t.marker.name}.") for name in t.effect_names] for t in self.trajectories]
+        placeholders = {f: link.columns(str(f), effects[link.marker]) for f, link in cause.associations.items()}
         return Design(cause.terms, memory, placeholders)
 
 
@@ -132,7 +124,7 @@ def freeze_designs(model: Specification, cohort: Cohort) -> FrozenModel:
     for marker, visits, memory in zip(model.marker_list, cohort.markers, markers, strict=True):
         if not len(visits.time):
             raise InputError(f"{marker.name} has no measurements.")
-        for name in set(changing) & set(names_in(*marker.factors)) if isinstance(marker, Curve) else ():
+        for name in set(changing) & set(names_in(*marker.factors)) if marker.curve_labels else ():
             track = cohort.marker_covariates.tracks[name]
             who = name_subjects(cohort.ids[track.subject[track.varies]])
             raise InputError(f"{name} varies within {who}, but a curve's parameters are fixed for each subject.")

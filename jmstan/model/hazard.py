@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jmstan.components.baselines import Baseline
-from jmstan.components.baselines.base import Grid, Outcomes
+from jmstan.components.associations import Association
+from jmstan.components.baselines.base import Baseline, Grid, Outcomes
 from jmstan.data.cohort import Cohort
 from jmstan.formula.design import Atom, Design, level_codes
 from jmstan.formula.evaluate import evaluate_numbers
@@ -18,8 +18,8 @@ from jmstan.formula.frame import Frame, categorical
 from jmstan.formula.syntax import Node, names_in
 from jmstan.model.predictor import Predictor
 from jmstan.model.signals import Signal
-from jmstan.model.trajectory import Trajectory
-from jmstan.spec.events import TIMED, Association, Cause
+from jmstan.model.trajectory import Course, Trajectory
+from jmstan.spec.events import Cause
 from jmstan.support.arrays import Array, Parameters, combine, count_draws, rows_of, stack, sum_by
 from jmstan.support.quadrature import Intervals, Nodes, Points
 
@@ -57,7 +57,7 @@ class Hazard:
 
     @cached_property
     def timed(self) -> tuple[Association, ...]:
-        return tuple(dict.fromkeys(link for link in self.cause.associations.values() if link.kind in TIMED))
+        return tuple(dict.fromkeys(link for link in self.cause.associations.values() if link.is_timed))
 
     def frame(self, cohort: Cohort, subject: Array, time: Array, as_of: Array) -> Frame:
         return cohort.event_covariates.at(subject, as_of, self.columns).assign(self.time, time)
@@ -92,8 +92,9 @@ class Hazard:
 
     def signal(self, atom: Atom, cohort: Cohort, points: Points, nodes: int) -> Signal:
         link = self.cause.associations[atom.factor]
-        arguments = (cohort.marker_covariates, points.subject, points.time, points.as_of, nodes)
-        return self.trajectories[link.marker].association(link, atom.position, *arguments)
+        time, as_of = np.maximum(points.time - link.lag, 0), np.maximum(points.as_of - link.lag, 0)
+        course = Course(self.trajectories[link.marker], cohort.marker_covariates, points.subject, time, as_of, nodes)
+        return link.signal(course, atom.position)
 
     def at(self, cohort: Cohort, points: Points, nodes: int = 8) -> HazardAt:
         covariates = self.design.matrix(self.frame(cohort, points.subject, points.time, points.as_of))

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jmstan.components.effects import EffectsDistribution
-from jmstan.components.families import Family
-from jmstan.components.families.base import Measurements
-from jmstan.components.families.continuous import Normal
+from jmstan.components.families.base import Family, Measurements
 from jmstan.data.cohort import Cohort
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import HazardAt
@@ -30,7 +28,6 @@ class MarkerTerm:
         )
 
     def outlier_scores(self, parameters: Parameters, effects: Array) -> Array:
-        assert isinstance(self.family, Normal)
         return self.family.outlier_scores(self.data, self.signal.evaluate(parameters, effects), parameters)
 
     def subset(self, chosen: Array) -> MarkerTerm:

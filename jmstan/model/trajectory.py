@@ -14,10 +14,11 @@ from jmstan.formula.design import Design
 from jmstan.formula.frame import Frame
 from jmstan.formula.syntax import names_in
 from jmstan.model.signals import CurveSignal, LinearSignal, Signal
-from jmstan.spec.events import Association
 from jmstan.spec.markers import Curve, Marker
 from jmstan.support.arrays import Array, first_rows, pairs, sum_by
 from jmstan.support.quadrature import Intervals, gauss_nodes, unit_rule
+
+MOST_AREA_NODES = 8  # on each smooth piece of a design: exact to degree 15
 
 
 @dataclass(frozen=True)
@@ -89,44 +90,6 @@ class Trajectory:
         frame = covariates.at(everyone, np.zeros(len(everyone)), self.columns)
         return tuple(part.signal(frame) for part in self.parts)
 
-    def association(
-        self,
-        link: Association,
-        index: int,
-        covariates: Covariates,
-        subject: Array,
-        time: Array,
-        as_of: Array,
-        nodes: int,
-    ) -> Signal:
-        """The association's value at points sorted by subject. `index` picks one of the marker's effects."""
-        if link.kind == "parameter":
-            return self.curve_parameters(covariates)[link.part].take(subject, subject)
-        if link.kind == "effects":
-            effect = self.effects.start + index
-            ones = np.ones((len(subject), 1))
-            return LinearSignal(subject, ones[:, :0], ones, (), slice(effect, effect + 1))
-        time, as_of = np.maximum(time - link.lag, 0), np.maximum(as_of - link.lag, 0)
-        if link.kind in ("value", "slope"):
-            return self.value(covariates, subject, time, as_of, slope=link.kind == "slope")
-        # Inner rules grow with the outer one, so the quadrature check covers them too.
-        if isinstance(self.marker, Curve):
-            fraction, weight = unit_rule(nodes + 3)
-            parts, curve = self.curve_parameters(covariates), self.marker.expression
-            # Each smooth piece of (0, time) has its own rule. The edges are fractions of the time.
-            inner = [kink / np.maximum(time, kink) for kink in curve.kinks]
-            edges = np.column_stack([np.zeros(len(time)), *inner, np.ones(len(time))])
-            fractions = edges[:, :-1].repeat(len(fraction), axis=1) + np.kron(np.diff(edges), fraction)
-            weights = np.kron(np.diff(edges), weight) * (time[:, None] if link.kind == "area" else 1)
-            return CurveSignal(subject, parts, curve, time[:, None] * fractions, weights)
-        area = self._area(covariates, subject, time, min(nodes + 1, 8))
-        if link.kind == "area":
-            return area
-        start = self.parts[0].signal(self.frame(covariates, subject[time == 0], time[time == 0], time[time == 0]))
-        fixed, random = (matrix / np.where(time > 0, time, 1)[:, None] for matrix in (area.fixed, area.random))
-        fixed[time == 0], random[time == 0] = start.fixed, start.random
-        return replace(area, fixed=fixed, random=random)
-
     def smooth_pieces(self, covariates: Covariates, intervals: Intervals, lag: float = 0.0) -> Intervals:
         """Cut the intervals wherever the lagged trajectory has a knot, a kink or a covariate's change."""
         subject, time = covariates.changes(self.columns)
@@ -142,19 +105,63 @@ class Trajectory:
         designs = [design for part in self.parts for design in (part.fixed, *part.random)]
         return [kink for design in designs for kink in design.kinks(frame, self.time)]
 
-    def _area(self, covariates: Covariates, subject: Array, time: Array, count: int) -> LinearSignal:
+
+@dataclass(frozen=True)
+class Course:
+    """A trajectory at points sorted by subject, from which an association takes its signal."""
+
+    trajectory: Trajectory
+    covariates: Covariates
+    subject: Array
+    time: Array
+    as_of: Array
+    nodes: int  # inner rules grow with the hazard's, so the quadrature check covers them too
+
+    def value(self, slope: bool = False) -> Signal:
+        return self.trajectory.value(self.covariates, self.subject, self.time, self.as_of, slope)
+
+    def parameter(self, number: int) -> Signal:
+        return self.trajectory.curve_parameters(self.covariates)[number].take(self.subject, self.subject)
+
+    def effect(self, number: int) -> Signal:
+        effect, ones = self.trajectory.effects.start + number, np.ones((len(self.subject), 1))
+        return LinearSignal(self.subject, ones[:, :0], ones, (), slice(effect, effect + 1))
+
+    def integral(self, averaged: bool = False) -> Signal:
+        subject, time, marker = self.subject, self.time, self.trajectory.marker
+        if isinstance(marker, Curve):
+            fraction, weight = unit_rule(self.nodes + 3)
+            parts, curve = self.trajectory.curve_parameters(self.covariates), marker.expression
+            # Each smooth piece of (0, time) has its own rule. The edges are fractions of the time.
+            inner = [kink / np.maximum(time, kink) for kink in curve.kinks]
+            edges = np.column_stack([np.zeros(len(time)), *inner, np.ones(len(time))])
+            fractions = edges[:, :-1].repeat(len(fraction), axis=1) + np.kron(np.diff(edges), fraction)
+            weights = np.kron(np.diff(edges), weight) * (1 if averaged else time[:, None])
+            return CurveSignal(subject, parts, curve, time[:, None] * fractions, weights)
+        area = self._area()
+        if not averaged:
+            return area
+        start = self._line(subject[time == 0], time[time == 0], time[time == 0])
+        fixed, random = (matrix / np.where(time > 0, time, 1)[:, None] for matrix in (area.fixed, area.random))
+        fixed[time == 0], random[time == 0] = start.fixed, start.random
+        return replace(area, fixed=fixed, random=random)
+
+    def _line(self, subject: Array, time: Array, as_of: Array) -> LinearSignal:
+        return self.trajectory.parts[0].signal(self.trajectory.frame(self.covariates, subject, time, as_of))
+
+    def _area(self) -> LinearSignal:
         """Integrate the designs from each point to the subject's next one, and add up."""
-        keys, back = np.unique(pairs(subject, time), return_inverse=True)
+        keys, back = np.unique(pairs(self.subject, self.time), return_inverse=True)
         owner, stop = keys.real.astype(int), keys.imag
         first = first_rows(owner)
         gaps = Intervals(owner, np.where(first, 0, np.roll(stop, 1)), stop, np.arange(len(keys)))
-        pieces = self.smooth_pieces(covariates, gaps.take(gaps.stop > gaps.start))
-        nodes = gauss_nodes(pieces, np.zeros(len(pieces), int), count)
-        signal = self.parts[0].signal(self.frame(covariates, nodes.subject, nodes.time, nodes.as_of))
+        pieces = self.trajectory.smooth_pieces(self.covariates, gaps.take(gaps.stop > gaps.start))
+        nodes = gauss_nodes(pieces, np.zeros(len(pieces), int), min(self.nodes + 1, MOST_AREA_NODES))
+        signal = self._line(nodes.subject, nodes.time, nodes.as_of)
 
         def accumulate(matrix: Array) -> Array:
             steps = sum_by(nodes.slot, matrix * nodes.weight[:, None], len(keys))
             running = steps.cumsum(axis=0)
             return (running - (running - steps)[first][np.cumsum(first) - 1])[back]
 
-        return replace(signal, subject=subject, fixed=accumulate(signal.fixed), random=accumulate(signal.random))
+        return replace(signal, subject=self.subject, fixed=accumulate(signal.fixed), random=accumulate(signal.random))

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from jmstan.components.baselines import Cox
 from jmstan.data.schema import LABEL, NUMBER, ColumnDescription, Layout, Range, digest
 from jmstan.data.training import Spans, Training, VisitPattern
 from jmstan.formula.evaluate import Memory, Shape
@@ -54,7 +53,7 @@ def from_format_1(
         }
     patterns = []
     for trajectory, ends in zip(frozen.trajectories, state["ranges"], strict=True):
-        marker, is_continuous = trajectory.marker, "sigma" in trajectory.family.roles
+        marker, is_continuous = trajectory.marker, trajectory.family.is_additive
         patterns.append(VisitPattern(tuple(ends if is_continuous else np.log(np.add(ends, 0.5)).tolist())))
         with suppress(InputError):  # a condition has no way back to its column
             recorded = np.sort(invert(marker.response, np.linspace(ends[0], ends[1], 11), {}))
@@ -109,7 +108,7 @@ def _implied_ranges(hazard: Hazard, posterior: Parameters, events: int) -> dict[
 
 
 def _at_risk(hazard: Hazard, follow_up: float) -> tuple[Spans, ...]:
-    if not isinstance(hazard.baseline, Cox):
+    if not hazard.baseline.has_jumps:
         return (((0.0, follow_up),),) * len(hazard.strata)
     spans: list[Spans] = []
     for stratum in range(len(hazard.strata)):

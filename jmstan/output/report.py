@@ -16,7 +16,6 @@ import pandas as pd
 import jmstan.plots as plots
 from jmstan.assess.estimates import hazard_ratios
 from jmstan.assess.validation.evaluation import Evaluation
-from jmstan.components.families.continuous import Normal
 from jmstan.inference.result import Result
 from jmstan.spec.display import describe_model
 from jmstan.support.storage import PathLike, replacing
@@ -84,7 +83,7 @@ def _estimates(fit: Result) -> str:
     parts = [_table(summary if fit.draws.statistics else summary.iloc[:, :6])]
     if len(ratios := hazard_ratios(fit)):
         parts += [
-            f"<h3>{'Odds' if fit.model.is_binary else 'Hazard'} ratios</h3>",
+            f"<h3>{fit.model.baselines[0].ratio} ratios</h3>",
             _text("For one unit of each term, on the scale of the formulas: the median and 95% interval."),
             _table(ratios.rename_axis("term").reset_index()),
         ]
@@ -107,7 +106,6 @@ def _checks(fit: Result) -> str:
         return _text(
             "Not shown: the checks need a posterior and its training data, which a saved fit leaves out by default."
         )
-    families = [trajectory.family for trajectory in fit.frozen.trajectories]
     figures: dict[str, Callable[[], Any]] = {
         "Marginal residuals. Tails that bend away from the line ask for t distributions.": lambda: plots.qq(fit),
         "Observed markers against 95% bands of replicated ones.": lambda: plots.marker_check(fit),
@@ -115,8 +113,8 @@ def _checks(fit: Result) -> str:
     if not fit.model.is_binary:
         figures["Observed survival against the 95% band of replicated cohorts."] = lambda: plots.survival_check(fit)
         figures["Cox-Snell residuals, which should follow the dashed curve."] = lambda: plots.cox_snell(fit)
-    heavy = fit.model.effects_distribution.name == "t" or any(family.heavy_tailed for family in families)
-    if heavy and any(isinstance(family, Normal) for family in families):
+    heavy = fit.model.effects_distribution.name == "t" or any(family.heavy_tailed for family in fit.model.families)
+    if heavy and any(family.is_additive for family in fit.model.families):
         figures["Outlier scores: a subject or visit with a high score has less weight."] = lambda: plots.outliers(
             fit, labelled=0
         )

@@ -15,11 +15,12 @@ from jmstan.assess.checks.predictive import check_markers, check_survival, survi
 from jmstan.assess.checks.residuals import residuals
 from jmstan.assess.checks.subjects import subject_outliers, visit_outliers
 from jmstan.assess.validation.product_limit import incidence
-from jmstan.components.families.continuous import Normal
 from jmstan.inference.result import Result
 from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, one_axes, styled, wrapped
 from jmstan.support.arrays import Array, average_draws
 from jmstan.support.errors import check_names
+
+PERCENTILES = {"q95": "95th percentile", "q50": "Median", "q5": "5th percentile"}
 
 
 @styled
@@ -30,7 +31,7 @@ def qq(fit: Result, kind: str = "marginal", *, axes: Any = None) -> Array:
     panels = wrapped(axes, len(fit.frozen.trajectories), 3, (3.8, 3.4))
     for ax, trajectory in zip(panels, fit.frozen.trajectories, strict=True):
         values = np.sort(table.standardised[table.marker == trajectory.marker.name].dropna())
-        df = trajectory.family.df(guide) if kind == "subject" and isinstance(trajectory.family, Normal) else None
+        df = trajectory.family.df(guide) if kind == "subject" else None
         distribution, name = (stats.norm, "Normal") if df is None else (stats.t(df[0]), f"t({df[0]:.1f})")
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
         ax.plot(
@@ -56,15 +57,11 @@ def cox_snell(fit: Result, *, ax: Axes | None = None) -> Axes:
 
 @styled
 def marker_check(fit: Result, *, axes: Any = None) -> Array:
-    """Observed quantiles by period (points) against 95% bands of replicated ones; for discrete markers, the mean."""
+    """Observed quantiles by period (points) against 95% bands of replicated ones; without additive errors, the mean."""
     table, panels = check_markers(fit), wrapped(axes, len(fit.frozen.trajectories), 3, (4.4, 3.4))
     for ax, trajectory in zip(panels, fit.frozen.trajectories, strict=True):
         own = table[table.marker == trajectory.marker.name]
-        shown = (
-            {"q95": "95th percentile", "q50": "Median", "q5": "5th percentile"}
-            if isinstance(trajectory.family, Normal)
-            else {"mean": "Mean"}
-        )
+        shown = PERCENTILES if trajectory.family.is_additive else {"mean": "Mean"}
         for number, (statistic, label) in enumerate(shown.items()):
             rows = own[own.statistic == statistic]
             band(ax, rows.time, rows.replicated, rows.lower, rows.upper, colour(number), label)

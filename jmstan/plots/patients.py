@@ -110,7 +110,7 @@ def _marker_panel(ax: Axes, fit: Result, case: Cases, number: int, horizon: floa
     data = known.measurements
     ones = data.take(np.zeros(len(table), int), np.zeros(len(table), int)) if len(data.subject) else None
     curves = table[["median", "lower", "upper"]].to_numpy().T
-    if "sigma" not in trajectory.family.roles and ones is not None:
+    if not trajectory.family.is_additive and ones is not None:
         guide = {name: x.mean(keepdims=True) for name, x in fit.draws.flat.items()}
         curves = [trajectory.family.moments(ones, curve, guide)[0] / ones.trials for curve in curves]
     elif alone:

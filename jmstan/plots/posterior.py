@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from jmstan.assess.checks.subjects import effects_table
+from jmstan.components.associations import ASSOCIATIONS
 from jmstan.inference.result import Result
 from jmstan.plots.style import GREY, Fits, colour, grid, legend, named, styled, wrapped
 from jmstan.support.arrays import Array
@@ -91,9 +92,7 @@ def forest(table: pd.DataFrame, parameters: Sequence[str] | str | None = None, *
     """
     table = table.dropna(subset="parameter")
     known = list(table.parameter.unique())
-    links = [
-        name for name in known if any(f".{kind}(" in name for kind in ("value", "slope", "area", "average", "effects"))
-    ]
+    links = [name for name in known if any(f".{kind}(" in name for kind in ASSOCIATIONS)]
     names = _chosen(parameters or links or [name for name in known if name.startswith("event.")] or None, known)
     if not names:
         raise InputError("The batch has no estimates to plot.")

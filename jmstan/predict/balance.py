@@ -6,12 +6,15 @@ error from the choice of draws, which is most of a risk's dependence on them.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from jmstan.support.arrays import Array, Parameters
+from jmstan.support.arrays import Array, Parameters, count_draws
+
+DRAWS_PER_DIRECTION = 4  # with fewer, the weights that balance them grow too uneven
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,8 @@ class Balance:
     def of(cls, scores: Array, posterior_size: float) -> Balance:
         """`scores` are the chosen draws' rows of `standardise`."""
         count = len(scores)
-        scores, tilt = scores[:, : count // 4], np.zeros(min(scores.shape[1], count // 4))
+        scores = scores[:, : count // DRAWS_PER_DIRECTION]
+        tilt = np.zeros(scores.shape[1])
         for _ in range(8):
             weights = special.softmax(scores @ tilt)
             mean = weights @ scores
@@ -48,11 +52,11 @@ class Balance:
         return np.sqrt(rest * (self.weights @ self.weights) + linear / count / self.posterior_size)
 
 
-def standardise(posterior: Parameters) -> Array:
-    """(draws, directions) with mean 0 and covariance I. The hazards' parameters, which matter most, come first."""
-    columns = [values for values in reversed(list(posterior.values())) if values.ndim == 1 and np.ptp(values) > 0]
+def standardise(posterior: Parameters, names: Sequence[str]) -> Array:
+    """(draws, directions) with mean 0 and covariance I. The first names make the first directions."""
+    columns = [posterior[name] for name in names if posterior[name].ndim == 1 and np.ptp(posterior[name]) > 0]
     if not columns:
-        return np.zeros((len(next(iter(posterior.values()))), 0))
+        return np.zeros((count_draws(posterior), 0))
     centred = np.array([(values - values.mean()) / np.ptp(values) for values in columns]).T
     directions, triangle = np.linalg.qr(centred[:, : len(centred) - 1])
     return directions[:, abs(np.diag(triangle)) > 1e-8] * np.sqrt(len(centred))

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from jmstan.components.families.continuous import mixing_scale
+from jmstan.components.mixing import mixing_scale
 from jmstan.model.approximation import Averaged
 from jmstan.model.likelihood import Likelihood, MarkerTerm
 from jmstan.model.modes import find_modes, log_joint_at, scoring_system, solve

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
+from scipy import special
 
 from jmstan.inference.result import Result
 from jmstan.model.likelihood import Likelihood
@@ -89,8 +90,11 @@ class Resampler:
     def of(cls, fit: Result, draws: int, seed: int, largest_error: float = np.inf) -> Resampler:
         posterior = fit.draws.flat
         order = np.resize(np.random.default_rng(seed).permutation(count_draws(posterior)), draws * EFFORTS[-1][0])
+        # The hazards' parameters matter most and are reported last. A Cox baseline's offsets are not reported.
+        offsets = [name for h in fit.frozen.hazards if h.baseline.has_jumps for (name,) in h.baseline_names]
+        names = [name for name in reversed([*fit.names, *offsets]) if name in posterior]
         with np.errstate(all="ignore"):
-            scores, size = standardise(posterior)[order], fit.diagnostics.ess_bulk or count_draws(posterior)
+            scores, size = standardise(posterior, names)[order], fit.diagnostics.ess_bulk or count_draws(posterior)
             balances = {multiple * draws: Balance.of(scores[: multiple * draws], size) for multiple, _ in EFFORTS}
         return cls(select_draws(posterior, order), draws, seed, largest_error, balances)
 
@@ -192,9 +196,7 @@ def _evaluate(question: Question, parameters: Parameters, effects: Array) -> Arr
 
 
 def _normalise(log_weights: Array) -> Array:
-    floored = np.maximum(log_weights, -1e300)
-    weights = np.exp(floored - floored.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
+    return special.softmax(np.maximum(log_weights, -1e300), axis=1)
 
 
 def _average(weights: Array, values: Array) -> Array:

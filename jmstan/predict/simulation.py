@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import elementwise
 
-from jmstan.components.baselines import Cox
 from jmstan.components.effects import DF
 from jmstan.components.families.base import Measurements
 from jmstan.data.cohort import Cohort
@@ -118,12 +117,9 @@ def _training_labels(fit: Result | None) -> Labels:
 
 def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]) -> dict[str, Array]:
     distribution = frozen.effects
-    needed = [name for t in frozen.trajectories for name in (*t.coefficients, *t.family.parameters.values())]
-    needed += [
-        *distribution.sd_names,
-        *distribution.pairs,
-        *[DF] * (distribution.distribution.name == "t" and distribution.distribution.df is None),
-    ]
+    positive = [*distribution.sd_names, *(name for t in frozen.trajectories for name in t.family.parameters.values())]
+    positive += [DF] * (distribution.distribution.name == "t" and distribution.distribution.df is None)
+    needed = [*(name for t in frozen.trajectories for name in t.coefficients), *positive, *distribution.pairs]
     values = dict(known)
     for hazard in frozen.hazards:
         if not hazard.baseline.is_placed:
@@ -131,24 +127,22 @@ def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]
                 f"To simulate, give the {hazard.baseline.kind} baseline its cuts, knots or times, or pass a fit."
             )
         names = [name for stratum in hazard.baseline_names for name in stratum]
-        if isinstance(hazard.baseline, Cox):
+        rows = zip(names, hazard.baseline.rows() * len(hazard.strata), strict=True)
+        positive += [f"{hazard.prefix}.increments", *(n for n, row in rows if row[0] in hazard.baseline.positive_rows)]
+        if hazard.baseline.has_jumps:
             values, names = dict.fromkeys(names, np.zeros(1)) | values, [f"{hazard.prefix}.increments"]
-            if np.size(given.get(names[0], hazard.baseline.times)) != len(hazard.baseline.jumps):
+            if np.size(given.get(names[0], hazard.baseline.jumps)) != len(hazard.baseline.jumps):
                 raise InputError(f"{names[0]} needs one value for each of the baseline's times.")
         needed += [*hazard.coefficients, *names]
     check_names("parameter", given, needed)
     values |= {name: np.array([value], float) for name, value in given.items()}
     if missing := [name for name in needed if name not in values]:
         raise InputError(f"There is no value for {listing(missing, 30)}.")
-    positive = (".sigma", ".df", ".dispersion", ".shape", ".increments")
     for name in needed:
-        must_be_positive = name in distribution.sd_names or name.partition("[")[0].endswith(positive)
-        if not np.isfinite(values[name]).all() or (must_be_positive and (values[name] <= 0).any()):
-            raise InputError(f"{name} must be a {'positive' if must_be_positive else 'finite'} number.")
-    if (
-        np.linalg.eigvalsh(distribution.covariance(values | dict.fromkeys(distribution.sd_names, np.ones(1)))).min()
-        <= 0
-    ):
+        if not np.isfinite(values[name]).all() or (name in positive and (values[name] <= 0).any()):
+            raise InputError(f"{name} must be a {'positive' if name in positive else 'finite'} number.")
+    correlations = distribution.covariance(values | dict.fromkeys(distribution.sd_names, np.ones(1)))
+    if np.linalg.eigvalsh(correlations).min() <= 0:
         raise InputError("The correlations do not form a positive definite matrix.")
     return values
 
@@ -182,7 +176,7 @@ def _event_times(
             excess, (start[failing], end[failing]), args=(failing,), tolerances={"xrtol": 1e-9}
         )
         result[failing] = found.x
-        if isinstance(hazard.baseline, Cox):
+        if hazard.baseline.has_jumps:
             jumps = np.unique(hazard.baseline.jumps.imag)
             result[failing] = jumps[np.searchsorted(jumps, found.bracket[1], side="right") - 1]
     return result

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jmstan.components.baselines import Cox
 from jmstan.data.cohort import Cohort, MarkerVisits
 from jmstan.data.training import Spans, running_means
 from jmstan.model.frozen import FrozenModel
@@ -57,7 +56,7 @@ def flag_windows(flags: Flags, frozen: FrozenModel, cases: Cases, horizons: Arra
             own = stratum == level
             early[own], late[own], gap[own] = _uncovered(frozen.training.at_risk[number][level], start[own], horizons)
         whose = "the training follow-up" + " of this stratum" * bool(hazard.cause.strata)
-        if isinstance(hazard.baseline, Cox):
+        if hazard.baseline.has_jumps:
             for side, mask in (("before", early), ("past", late), ("in a gap of", gap)):
                 flags.withhold(f"{side} {whose}, where a Cox baseline has no hazard", spread(mask))
             edges = (start + np.r_[0, horizons]) * (1 + ROUND_OFF)
@@ -81,7 +80,7 @@ def flag_windows(flags: Flags, frozen: FrozenModel, cases: Cases, horizons: Arra
 def flag_forecast(flags: Flags, frozen: FrozenModel, marker: int, values: Array) -> None:
     """`values` are the marker's forecasts on the link scale, shaped like `flags`."""
     trajectory, (low, high) = frozen.trajectories[marker], frozen.training.markers[marker].values
-    if trajectory.marker.trials is None and frozen.model.families[marker].name != "bernoulli":
+    if not trajectory.family.is_bounded:
         margin = FORECAST_MARGIN * (high - low)
         outside = (values < low - margin) | (values > high + margin)
         flags.caution(f"the forecast of {trajectory.marker.name} leaves all that was seen in training", outside)
@@ -154,7 +153,7 @@ def _flag_unlikely_survivors(flags: Flags, frozen: FrozenModel, cases: Cases, gu
         cases.cohort.markers, frozen.trajectories, frozen.training.markers, strict=True
     ):
         limits = frozen.training.layout.range_of(visits.name)
-        if limits is None or visits.before_followup or "sigma" not in trajectory.family.roles:
+        if limits is None or visits.before_followup or not trajectory.family.is_additive:
             continue
         subject, values, last = visits.frame.subject, visits.recorded, _last_visits(cases, visits)
         not_low, not_high = (

@@ -2,36 +2,23 @@
 
 from __future__ import annotations
 
-from jmstan.components.distributions import Distribution
 from jmstan.components.priors import parse_priors
 from jmstan.formula.syntax import Node
-from jmstan.spec.events import Association, Cause
+from jmstan.spec.events import Cause
 from jmstan.spec.markers import Curve
 from jmstan.spec.model import Specification
-
-_MEANINGS = {
-    "value": "m_{name}({at})",
-    "slope": "m_{name}'({at})",
-    "area": "integral(m_{name}, 0, {at})",
-    "average": "integral(m_{name}, 0, {at}) / {at}",
-    "effects": "b_{name}",
-}
 
 
 def describe_model(model: Specification, with_priors: bool = True) -> str:
     lines = ["Joint model"]
-    for marker, distribution in zip(model.marker_list, model.families, strict=True):
-        notes = [
-            _distribution(distribution),
-            *["censored"] * marker.censored,
-            *["before follow-up"] * marker.before_followup,
-        ]
+    for marker, family in zip(model.marker_list, model.families, strict=True):
+        notes = [_distribution(family.name, family.fixed_df), *[f"{family.link} link"] * (not family.is_additive)]
+        notes += ["censored"] * marker.censored + ["before follow-up"] * marker.before_followup
         lines.append(f"  marker   {marker.formula}   [{', '.join(notes)}]")
         if isinstance(marker, Curve):
             lines += [f"           {name} ~ {formula}" for name, formula in marker.parameters.items()]
-    lines.append(
-        f"  effects  {_distribution(model.effects_distribution)}{', independent by marker' * model.independent_markers}"
-    )
+    effects = _distribution(model.effects_distribution.name, model.effects_distribution.df)
+    lines.append(f"  effects  {effects}{', independent by marker' * model.independent_markers}")
     for cause, baseline in zip(model.causes, model.baselines, strict=True):
         products = [" * ".join(_factor(model, cause, factor) for factor in term) for term in cause.terms[1:]]
         terms = [f"coef{number} * {product}" for number, product in enumerate(products, start=1)]
@@ -47,13 +34,12 @@ def describe_model(model: Specification, with_priors: bool = True) -> str:
     return "\n".join(lines if with_priors else lines[:-1])
 
 
-def _distribution(distribution: Distribution) -> str:
-    return distribution.name if distribution.df is None else f"{distribution.name}, {distribution.df:g} df"
+def _distribution(name: str, df: float | None) -> str:
+    return name if df is None else f"{name}, {df:g} df"
 
 
 def _factor(model: Specification, cause: Cause, factor: Node) -> str:
-    association: Association | None = cause.associations.get(factor)
-    if association is None or association.kind == "parameter":
+    if (association := cause.associations.get(factor)) is None:
         return str(factor)
     at = f"max(t - {association.lag:g}, 0)" if association.lag else "t"
-    return _MEANINGS[association.kind].format(name=model.marker_list[association.marker].name, at=at)
+    return association.meaning.format(name=model.marker_list[association.marker].name, at=at, term=factor)

@@ -5,23 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from jmstan.components.associations import ASSOCIATIONS, Association
+from jmstan.components.associations.parameter import CurveParameter
 from jmstan.formula.evaluate import check, constant
 from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, parse_sides, walk
 from jmstan.formula.terms import Term, expand, factors_of
-from jmstan.spec.markers import Curve, Marker
+from jmstan.spec.markers import Marker
 from jmstan.support.errors import InputError, check_names, unknown
 
-TIMED = ("value", "slope", "area", "average")
-ASSOCIATIONS = (*TIMED, "effects")
 _EXAMPLE = "Surv(years, death) ~ age + value(bili)"
-
-
-@dataclass(frozen=True)
-class Association:
-    kind: str  # one of ASSOCIATIONS, or "parameter" for a curve's parameter
-    marker: int
-    lag: float = 0.0
-    part: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,7 +54,7 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     by = tuple(Call("factor", (part,)) for stratum in strata for part in stratum.children)  # type: ignore[union-attr]
     cause = Cause(name, *_outcome(left), terms, by, associations)
     reserved = {marker.name: f"value({marker.name})" for marker in markers}
-    reserved |= {part.label: part.label for m in markers if isinstance(m, Curve) for part in m.parts}
+    reserved |= {label: label for marker in markers for label in marker.curve_labels}
     for factor in cause.covariates:
         if any(is_call(part, *ASSOCIATIONS, "strata") for part in walk(factor)):
             raise InputError(
@@ -103,11 +95,11 @@ def _outcome(left: Node) -> tuple[Node | None, Node, Node]:
 
 def _association(factor: Node, markers: tuple[Marker, ...]) -> Association | None:
     for position, marker in enumerate(markers):
-        if isinstance(marker, Curve) and isinstance(factor, Name) and factor.text in marker.parameters:
-            return Association("parameter", position, part=list(marker.parameters).index(factor.text))
+        if isinstance(factor, Name) and factor.text in marker.curve_labels:
+            return CurveParameter(position, part=marker.curve_labels.index(factor.text))
     if not isinstance(factor, Call) or factor.function not in ASSOCIATIONS:
         return None
-    timed = factor.function in TIMED
+    timed = ASSOCIATIONS[factor.function].is_timed
     check_names(f"argument of {factor.function}", dict(factor.keywords), ["lag"] * timed)
     if not factor.arguments or len(factor.children) > 1 + timed:
         raise InputError(f"{factor} takes one marker, as in value(bili) or value(bili, lag=1).")
@@ -125,4 +117,4 @@ def _association(factor: Node, markers: tuple[Marker, ...]) -> Association | Non
         )
     if not timed and not any(part.random for part in markers[position].parts):
         raise InputError(f"{factor} needs a marker with random effects.")
-    return Association(factor.function, position, float(lag))
+    return ASSOCIATIONS[factor.function](position, float(lag))

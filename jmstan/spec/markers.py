@@ -8,7 +8,8 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING
 
-from jmstan.components.distributions import FAMILIES, parse_distribution
+from jmstan.components.distributions import parse_distribution
+from jmstan.components.families import FAMILIES
 from jmstan.formula.bases import BASES
 from jmstan.formula.evaluate import check
 from jmstan.formula.syntax import Name, Node, is_call, names_in, parse, parse_sides, walk
@@ -71,8 +72,8 @@ class Marker:
                 f"The left side {self.response} must be one column, or a fixed transformation of one such as "
                 "log(x). Compute anything else in the table; for counts out of a total use trials=."
             )
-        family = None if self.family is None else parse_distribution("family", self.family, FAMILIES).name
-        if (family == "binomial") != (self.trials is not None):
+        takes_trials = self.family is not None and FAMILIES[parse_distribution("family", self.family).name].takes_trials
+        if takes_trials != (self.trials is not None):
             raise InputError(f'{self.name}: trials= and family="binomial" go together.')
         for option in ("trials", "lower_limit", "upper_limit"):
             if not isinstance(getattr(self, option), Real | str | None):
@@ -97,6 +98,11 @@ class Marker:
     @property
     def factors(self) -> tuple[Node, ...]:
         return tuple(factor for part in self.parts for factor in part.factors)
+
+    @property
+    def curve_labels(self) -> tuple[str, ...]:
+        """The names of a curve's parameters."""
+        return tuple(part.label for part in self.parts if part.label != self.name)
 
     @property
     def censored(self) -> bool:

@@ -10,13 +10,8 @@ from typing import Any
 
 from jmstan.components.baselines import Baseline, as_baseline
 from jmstan.components.baselines.logistic import Logistic
-from jmstan.components.distributions import (
-    EFFECT_DISTRIBUTIONS,
-    ERROR_DISTRIBUTIONS,
-    FAMILIES,
-    Distribution,
-    parse_distribution,
-)
+from jmstan.components.distributions import EFFECT_DISTRIBUTIONS, ERROR_DISTRIBUTIONS, Distribution, parse_distribution
+from jmstan.components.families import FAMILIES, Family
 from jmstan.components.priors import parse_priors
 from jmstan.formula.syntax import Node, names_in
 from jmstan.formula.uses import Use, column_uses
@@ -78,9 +73,10 @@ class Specification:
         return any(cause.is_binary for cause in self.causes)
 
     @cached_property
-    def families(self) -> tuple[Distribution, ...]:
+    def families(self) -> tuple[Family, ...]:
         errors = parse_distribution("errors", self.errors, ERROR_DISTRIBUTIONS)
-        return tuple(parse_distribution("family", m.family, FAMILIES) if m.family else errors for m in self.marker_list)
+        chosen = [(m.name, parse_distribution("family", m.family) if m.family else errors) for m in self.marker_list]
+        return tuple(FAMILIES[distribution.name](marker, distribution.df) for marker, distribution in chosen)
 
     @cached_property
     def effects_distribution(self) -> Distribution:
@@ -144,8 +140,8 @@ class Specification:
         labels += ["baseline", "effects"]
         if repeated := [label for label in labels if labels.count(label) > 1]:
             raise InputError(f"The name {listing(repeated)} would label two groups of parameters. Rename one.")
-        for marker, distribution in zip(self.marker_list, self.families, strict=True):
-            if marker.censored and distribution.name not in ("normal", "t"):
+        for marker, family in zip(self.marker_list, self.families, strict=True):
+            if marker.censored and not family.takes_limits:
                 raise InputError(f'{marker.name}: detection limits need the family "normal" or "t".')
             if isinstance(marker, Curve):
                 allowed = [*marker.parameters, self.time]

@@ -11,6 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jmstan.components.associations import Association
+from jmstan.components.associations.parameter import CurveParameter
+from jmstan.components.associations.slope import Slope
+from jmstan.components.associations.value import Value
 from jmstan.components.effects import DF
 from jmstan.data.cohort import Cohort
 from jmstan.formula.design import Design
@@ -87,7 +91,7 @@ class _Draft:
         self.data["alpha_centring"] = self.priors.centring(part.coefficients)
         self.data["alpha_prior"] = self.priors.student_t(part.coefficients)
         self._scale_priors()
-        coefficients = self._regression("eta", [("value", 0), ("slope", 0)], [self.data["y"].mean(), 0.0])
+        coefficients = self._regression("eta", [Value(0), Slope(0)], [self.data["y"].mean(), 0.0])
         kind, is_robust = self.hazard.baseline.kind, "t" in (self.errors, self.effects_kind)
         if kind == "weibull":
             self._weibull(coefficients)
@@ -113,7 +117,7 @@ class _Draft:
         self.inits["beta"] = np.reshape([self.start[name] for name in beta], (3, -1)).T
         self.inits["phi"] = X @ self.inits["beta"] + effects
         self._covariance("a", covariance)
-        links = [("parameter", k) for k in range(3)]
+        links = [CurveParameter(0, part=k) for k in range(3)]
         self._weibull(self._regression("gamma", links, list(X.mean(axis=0) @ self.inits["beta"])))
         log_rate = self.hazard.baseline_names[0][0]
         self.data["paper_priors"] = self.priors.are_murawskas(self.sigma, log_rate)
@@ -144,7 +148,7 @@ class _Draft:
         self.data |= {"entry": rows.start, "T": rows.stop, "event": rows.cause, "who": who + 1}
         self.data |= {"n_horizons": len(HORIZONS), "horizon": np.multiply(HORIZONS, rows.stop.max() - rows.stop[who])}
 
-    def _regression(self, symbol: str, links: list[tuple[str, int]], typical_links: list[float]) -> list[str]:
+    def _regression(self, symbol: str, links: Sequence[Association], typical_links: list[float]) -> list[str]:
         """c'omega, and the associations among `links`, in that order. Gives the names of both's coefficients."""
         hazard, stop = self.hazard, self.data["T"]
         matrix = hazard.design.matrix(hazard.frame(self.cohort, self.everyone, stop, stop))
@@ -156,8 +160,8 @@ class _Draft:
             if link is None:
                 covariates[name] = column
             else:
-                require(len(atoms) == 1 and not link.lag and (link.kind, link.part) in links, f"the term {name}")
-                associations[links.index((link.kind, link.part))] = name
+                require(len(atoms) == 1 and link in links, f"the term {name}")
+                associations[links.index(link)] = name
         chosen, omega = sorted(associations), list(covariates)
         eta, C = [associations[k] for k in chosen], np.reshape(list(covariates.values()), (len(omega), len(stop))).T
         self._vector("omega", omega)

@@ -20,7 +20,7 @@ def curves_of(frozen: FrozenModel) -> list[tuple[Trajectory, CurveExpression]]:
 
 
 def stan_source(frozen: FrozenModel) -> str:
-    labels = [part.label for t in frozen.trajectories if isinstance(t.marker, Curve) for part in t.parts]
+    labels = [label for marker in frozen.model.marker_list for label in marker.curve_labels]
     branches = [
         f"if (which == {number}) {{ return {curve.stan(labels.index(trajectory.parts[0].label))}; }}"
         for number, (trajectory, curve) in enumerate(curves_of(frozen), start=1)

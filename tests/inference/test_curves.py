@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
 import jmstan as jm
+from jmstan.components.associations import ASSOCIATIONS
 from jmstan.data.reading import read_cohort
 from jmstan.inference.fitting import prepare
 from jmstan.inference.two_stage.methods import pool
 from jmstan.inference.two_stage.mixed_model import fit_mixed_model
-from jmstan.spec.events import Association
+from jmstan.model.trajectory import Course
 from jmstan.stan.engines import make_engine
 from jmstan.stan.program import stan_source
 from tests.models import pbc_model, shared_table, small_pbc
@@ -81,7 +82,7 @@ def test_corners_have_their_values_slopes_and_areas():
     expected = {"value": written_out(times), "slope": (written_out(times + 1e-7) - written_out(times)) / 1e-7}
     expected |= {"area": areas, "average": np.r_[written_out(0), areas[1:] / times[1:]]}
     for kind, numbers in expected.items():
-        signal = trajectory.association(Association(kind, 0), 0, covariates, np.zeros(5, int), times, times, 4)
+        signal = ASSOCIATIONS[kind](0).signal(Course(trajectory, covariates, np.zeros(5, int), times, times, 4), 0)
         np.testing.assert_allclose(signal.linearise(values, np.zeros((20, 2)))[0], numbers, atol=1e-6)
     assert CORNERS.expression.kinks == [2, 5]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import stanli
 
-from jmstan.components.families.continuous import Normal
+from jmstan.components.families.normal import Normal
 from jmstan.components.priors import Prior
 from jmstan.inference.nuts.stan_data import parameter_data
 from jmstan.inference.posterior import Posterior

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from jmstan.components.baselines import Cox, Piecewise, Weibull
+from jmstan.components.baselines import Piecewise, Weibull
 from jmstan.components.baselines.base import Grid
 from jmstan.inference.result import Result
 from jmstan.model.hazard import Hazard
@@ -36,7 +36,7 @@ def baseline_table(fit: Result, at: Times | None = None) -> pd.DataFrame:
                 start, before = some[-1], cumulative[-1]
                 with np.errstate(all="ignore"):
                     rate = _rate(hazard, stratum, some, parameters)
-                    rate = steps / _time_at_risk(spans, edges)[:, None] if isinstance(hazard.baseline, Cox) else rate
+                    rate = steps / _time_at_risk(spans, edges)[:, None] if hazard.baseline.has_jumps else rate
                     covered = (at_most(spans[:, :1], some) & at_most(some, spans[:, 1:])).any(axis=0)
                     has_rate, has_integral = _supported(hazard, spans, origin, some, covered)
                     columns = _band("hazard", rate, has_rate) | _band("cumulative", cumulative, has_integral)
@@ -61,7 +61,7 @@ def _time_at_risk(spans: Array, edges: Array) -> Array:
 
 def _supported(hazard: Hazard, spans: Array, origin: float, times: Array, covered: Array) -> tuple[Array, Array]:
     """Where the data bear on the hazard, and on its integral. Elsewhere there is only the prior, or a false zero."""
-    if isinstance(hazard.baseline, Cox):
+    if hazard.baseline.has_jumps:
         return covered, covered
     cuts = hazard.baseline.breaks if isinstance(hazard.baseline, Piecewise) else np.empty(0)
     informed, piece = _time_at_risk(spans, np.r_[0, cuts, np.inf]) > 0, np.searchsorted(cuts, times)

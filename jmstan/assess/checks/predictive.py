@@ -10,8 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from jmstan.assess.validation.product_limit import incidence, tied
-from jmstan.components.families.base import Measurements
-from jmstan.components.families.continuous import Normal
+from jmstan.components.families.base import Family, Measurements
 from jmstan.data.cohort import Cohort, FollowUp
 from jmstan.inference.result import Result
 from jmstan.model.likelihood import Likelihood
@@ -54,7 +53,6 @@ def check_markers(fit: Result) -> pd.DataFrame:
             mean = marker.signal.evaluate(one, effects[..., [draw]].astype(float))
             replicates.append(describe(marker.family.draw(rng, data, mean, one)[:, 0, 0]))
             if len(hidden):
-                assert isinstance(marker.family, Normal)
                 observed.append(describe(_imputed(marker.family, data, hidden, mean[:, 0, 0], one, rng)))
         statistics = ["mean", *(f"q{100 * level:g}" for level in QUANTILES)]
         middle = np.repeat([np.median(visits.time[rows]) for rows in periods], len(statistics))
@@ -64,7 +62,7 @@ def check_markers(fit: Result) -> pd.DataFrame:
 
 
 def _imputed(
-    family: Normal, data: Measurements, hidden: Array, mean: Array, parameters: Parameters, rng: np.random.Generator
+    family: Family, data: Measurements, hidden: Array, mean: Array, parameters: Parameters, rng: np.random.Generator
 ) -> Array:
     """The measurements, with each hidden one drawn from beyond its limit."""
     df, scale = family.df(parameters), -data.censoring[hidden] * family.get("sigma", parameters)

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from jmstan.assess.checks.subjects import posterior_mean, visit_rows
-from jmstan.components.families.continuous import Normal
 from jmstan.inference.result import Result
 from jmstan.model.hazard import HazardAt
 from jmstan.model.likelihood import Likelihood, MarkerTerm
@@ -42,7 +41,7 @@ def _innovations(marker: MarkerTerm, parameters: Parameters, effects: Array, cov
     subject = marker.data.subject
     mean, _, slopes = marker.signal.linearise(parameters, effects)
     residual, weight = marker.family.working(marker.data, mean, parameters)
-    if isinstance(marker.family, Normal):
+    if marker.family.is_additive:
         weight = np.where(marker.data.censoring == 0, marker.family.get("sigma", parameters) ** -2.0, weight)
     residual = residual + (slopes * effects[subject, marker.signal.effects]).sum(axis=1)
     centre, spread = np.zeros((len(effects), len(covariance))), np.tile(covariance, (len(effects), 1, 1))

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from jmstan.components.families.continuous import Normal
 from jmstan.inference.result import Result
 from jmstan.model.likelihood import Likelihood
 from jmstan.support.arrays import Array, Parameters, by_draws
@@ -51,7 +50,7 @@ def subject_outliers(fit: Result) -> pd.DataFrame:
 def visit_outliers(fit: Result) -> pd.DataFrame:
     tables = []
     for number, marker in enumerate(Likelihood.of_markers(fit.frozen, fit.training()).markers):
-        if isinstance(marker.family, Normal):
+        if marker.family.is_additive:
             score = posterior_mean(fit, len(marker.data.subject), marker.outlier_scores)
             tables.append(visit_rows(fit, number).assign(score=score))
     if not tables:

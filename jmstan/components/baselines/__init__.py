@@ -1,9 +1,10 @@
-"""Baseline hazards. A new one is a file here and a line in `_KINDS`."""
+"""Baseline hazards. A new one is a file here."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
+from jmstan.components import declared
 from jmstan.components.baselines.base import Baseline
 from jmstan.components.baselines.cox import Cox
 from jmstan.components.baselines.piecewise import Piecewise
@@ -13,7 +14,7 @@ from jmstan.support.errors import check_names
 
 __all__ = ["Baseline", "Cox", "Piecewise", "Spline", "Weibull", "as_baseline"]
 
-_KINDS: dict[str, type[Baseline]] = {kind.kind: kind for kind in (Weibull, Piecewise, Spline, Cox)}
+_KINDS: dict[str, type[Baseline]] = declared(__name__, Baseline, "kind")
 
 
 def as_baseline(given: object) -> Baseline:
@@ -22,5 +23,5 @@ def as_baseline(given: object) -> Baseline:
         return given
     options = dict(given) if isinstance(given, Mapping) else {"kind": given}
     kind = str(options.pop("kind", None)).lower()
-    check_names("baseline", [kind], _KINDS)
+    check_names("baseline", [kind], [name for name, each in _KINDS.items() if each.is_timed])
     return _KINDS[kind](**options)

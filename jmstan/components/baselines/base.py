@@ -51,6 +51,10 @@ class Baseline(ABC):
     kind: ClassVar[str]
     stan_function: ClassVar[str] = "linear_baseline"  # `coefficients`, in stan_models/functions/baselines.stan
     usual_nodes: ClassVar[int] = 2
+    positive_rows: ClassVar[tuple[str, ...]] = ()
+    has_jumps: ClassVar[bool] = False  # all of its hazard is at `jumps`, and their sizes are parameters
+    is_timed: ClassVar[bool] = True  # if not, it is a single chance of the event
+    ratio: ClassVar[str] = "Hazard"  # what exp(coefficient) is a ratio of
 
     def placed(self, outcomes: Outcomes) -> Self:
         """With the options that depend on the data filled in."""
@@ -64,6 +68,11 @@ class Baseline(ABC):
     def breaks(self) -> Array:
         """Sorted times at which it is not smooth."""
         return np.empty(0)
+
+    @property
+    def jumps(self) -> Array:
+        """Sorted (stratum, time) pairs."""
+        return np.empty(0, complex)
 
     @abstractmethod
     def describe(self) -> str: ...

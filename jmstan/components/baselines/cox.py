@@ -58,7 +58,7 @@ class Cox(Baseline):
     strata: Sequence[int] | None = None
 
     kind = "cox"
-    usual_nodes = 4
+    usual_nodes, has_jumps = 4, True
 
     def __post_init__(self) -> None:
         if self.times is not None:

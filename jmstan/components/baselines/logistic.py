@@ -18,7 +18,7 @@ from jmstan.support.quadrature import Intervals, Nodes
 
 @dataclass(frozen=True)
 class Logistic(Baseline):
-    kind = "logistic"
+    kind, ratio, is_timed = "logistic", "Odds", False
 
     def describe(self) -> str:
         return "a logistic regression: h0 is the odds exp(Intercept)"

@@ -22,7 +22,7 @@ class Weibull(Baseline):
 
     kind = "weibull"
     stan_function = "weibull_baseline"
-    usual_nodes = 4
+    usual_nodes, positive_rows = 4, ("shape",)
 
     def describe(self) -> str:
         return "h0(t) = exp(log_rate) * shape * t^(shape - 1)"

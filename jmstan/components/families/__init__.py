@@ -1,22 +1,6 @@
-"""The distributions of a marker's measurements, given its trajectory."""
+"""The distributions of a marker's measurements, given its trajectory. A new one is a file here."""
 
-from __future__ import annotations
-
-from jmstan.components.distributions import Distribution
+from jmstan.components import declared
 from jmstan.components.families.base import Family
-from jmstan.components.families.continuous import Normal, StudentT, SubjectT
-from jmstan.components.families.discrete import Binomial, NegativeBinomial, Poisson
 
-_FAMILIES: dict[str, type[Family]] = {
-    "normal": Normal,
-    "t": StudentT,
-    "subject-t": SubjectT,
-    "bernoulli": Binomial,
-    "binomial": Binomial,
-    "poisson": Poisson,
-    "negative-binomial": NegativeBinomial,
-}
-
-
-def make_family(marker: str, distribution: Distribution) -> Family:
-    return _FAMILIES[distribution.name](marker, distribution.df)
+FAMILIES: dict[str, type[Family]] = declared(__name__, Family, "name")

@@ -11,6 +11,8 @@ import numpy as np
 from jmstan.components.parameter import Parameter
 from jmstan.support.arrays import Array, Parameters, sum_by
 
+WORKING_RANGE = 25.0  # keeps working weights away from zero and infinity; the densities are never capped
+
 
 @dataclass(frozen=True)
 class Measurements:
@@ -32,8 +34,15 @@ class Family(ABC):
     marker: str
     fixed_df: float | None = None
 
+    name: ClassVar[str]
+    link: ClassVar[str]
     stan_function: ClassVar[str]  # its log likelihood in stan_models/functions/families.stan
-    roles: ClassVar[tuple[str, ...]] = ()
+    support: ClassVar[str] = "numbers"  # what `allows` accepts, in words
+    roles: ClassVar[tuple[str, ...]] = ()  # its own parameters, which are all positive
+    is_additive: ClassVar[bool] = False  # a measurement is the trajectory plus an error with the scale `sigma`
+    is_bounded: ClassVar[bool] = False  # on both sides, so no trajectory gives an absurd value
+    takes_limits: ClassVar[bool] = False
+    takes_trials: ClassVar[bool] = False
     heavy_tailed: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = False  # Stan also gets the measurements as integers, with their trials
 
@@ -54,6 +63,12 @@ class Family(ABC):
     def get(self, role: str, parameters: Parameters) -> Array:
         return parameters[self.parameters[role]] if role in self.parameters else np.array([self.fixed_df])
 
+    def df(self, parameters: Parameters) -> Array | None:
+        return self.get("df", parameters) if self.heavy_tailed else None
+
+    def allows(self, data: Measurements) -> Array:
+        return np.ones(len(data.response), bool)
+
     def log_likelihood(self, data: Measurements, mean: Array, parameters: Parameters, size: int) -> Array:
         """By subject, constants included."""
         return sum_by(data.subject, self.log_density(data, mean, parameters), size)
@@ -62,11 +77,21 @@ class Family(ABC):
     def log_density(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         """By visit."""
 
-    @abstractmethod
     def working(
         self, data: Measurements, mean: Array, parameters: Parameters, variance: Array | float = 0.0
     ) -> tuple[Array, Array]:
         """The residuals and precisions of a Gaussian with the same score, when `mean` is known to `variance`."""
+        expected, scale = self.moments(data, np.clip(mean, -WORKING_RANGE, WORKING_RANGE), parameters)
+        slope = self._response_slope(expected, scale)
+        return (data.response - expected) / slope, (slope / scale) ** 2
+
+    def _response_slope(self, expected: Array, scale: Array) -> Array:
+        """The derivative of the expected value by the trajectory: here, under the log link."""
+        return expected
+
+    def outlier_scores(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
+        """Each visit's expected mixing weight, given the trajectory."""
+        return np.ones(mean.shape)
 
     def improve(self, data: Measurements, mean: Array, parameters: Parameters, variance: Array) -> dict[str, Array]:
         """One EM step for the family's own parameters."""

@@ -1,0 +1,35 @@
+"""What every association provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, TypeVar
+
+Signal = TypeVar("Signal", covariant=True)
+
+
+class Course(Protocol[Signal]):
+    """A marker's trajectory at the points where a hazard reads it, with any lag taken off."""
+
+    def value(self, slope: bool = False) -> Signal: ...
+    def integral(self, averaged: bool = False) -> Signal: ...
+    def effect(self, number: int) -> Signal: ...
+    def parameter(self, number: int) -> Signal: ...
+
+
+@dataclass(frozen=True)
+class Association(ABC):
+    marker: int
+    lag: float = 0.0
+    part: int = 0  # which of a curve's parameters
+
+    kind: ClassVar[str]  # the function that writes it in a formula
+    meaning: ClassVar[str]  # in symbols, from the marker's {name}, the time {at} and the formula's {term}
+    is_timed: ClassVar[bool] = True
+
+    def columns(self, term: str, effects: Sequence[str]) -> list[str]:
+        """A name for each of its coefficients, given those of the marker's effects."""
+        return [term]
+
+    @abstractmethod
+    def signal(self, course: Course[Signal], column: int) -> Signal: ...
