@@ -21,7 +21,7 @@ class Distribution:
 
 def parse_distribution(what: str, text: object, valid: Collection[str] = FAMILIES) -> Distribution:
     match = re.fullmatch(r"([a-z _-]+?)\s*(?:\(\s*(?:df\s*=\s*)?(\d+\.?\d*)\s*\))?", str(text).strip().lower())
-    name = re.sub("[ _]", "-", match[1]).replace("gaussian", "normal") if match else None
+    name = re.sub("[ _]", "-", match[1]).replace("gaussian", "normal") if match else ""
     if match is None or name not in valid:
         raise unknown(what, text, [*valid, "t(4)"])
     df = None if match[2] is None else float(match[2])

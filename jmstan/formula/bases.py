@@ -73,10 +73,8 @@ def ns(df: Any = 1.0, knots: Any = None, Boundary_knots: Any = None) -> Basis:
 def bs(df: Any = None, knots: Any = None, degree: Any = 3.0, Boundary_knots: Any = None) -> Basis:
     order = _whole("The degree of bs", degree, 1)
     count = 0 if df is None else _whole("The df of bs", df, order) - order
-    return Basis(
-        _knot_learner(count, knots, Boundary_knots),
-        lambda x, state: b_splines(x, np.array(state["knots"]), order)[:, 1:],
-    )
+    learn = _knot_learner(count, knots, Boundary_knots)
+    return Basis(learn, lambda x, state: b_splines(x, np.array(state["knots"]), order)[:, 1:])
 
 
 def poly(degree: Any = 1.0, raw: Any = False) -> Basis:

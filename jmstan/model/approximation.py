@@ -54,20 +54,11 @@ class Averaged:
         stacked, size = np.column_stack([random, fixed, residual]), random.shape[1]
         stacked[~np.isfinite(stacked).all(axis=1)] = 0  # a point at which a curve is undefined
         weighted = stacked * (np.nan_to_num(weight) / self.points)[:, None]
-        own, pooled = (
-            cross_by(subject, weighted[:, :size], stacked, len(effects)),
-            weighted[:, size:].T @ stacked[:, size:],
-        )
+        own = cross_by(subject, weighted[:, :size], stacked, len(effects))
+        pooled = weighted[:, size:].T @ stacked[:, size:]
         alpha = stack(parameters, marker.signal.coefficients)[:, 0]
-        return Approximation(
-            alpha,
-            own[:, :, :size],
-            own[:, :, size:-1],
-            own[:, :, -1],
-            pooled[:-1, :-1],
-            pooled[:-1, -1],
-            pooled[-1, -1],
-        )
+        ZZ, ZX, Ze = own[:, :, :size], own[:, :, size:-1], own[:, :, -1]
+        return Approximation(alpha, ZZ, ZX, Ze, XX=pooled[:-1, :-1], Xe=pooled[:-1, -1], ee=pooled[-1, -1])
 
     def improve(self, parameters: Parameters, effects: Array, covariance: Array) -> dict[str, Array]:
         """One EM step for the family's own parameters."""
@@ -87,9 +78,5 @@ class Averaged:
         mean, fixed, random = self.marker.signal.linearise(parameters, spread)
         if covariance is None or self.points > 1:
             return mean, fixed, random, np.zeros(len(mean))
-        return (
-            mean,
-            fixed,
-            random,
-            np.einsum("mi,mij,mj->m", random, covariance[:, at, at][self.marker.data.subject], random),
-        )
+        by_visit = covariance[:, at, at][self.marker.data.subject]
+        return mean, fixed, random, np.einsum("mi,mij,mj->m", random, by_visit, random)

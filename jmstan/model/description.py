@@ -67,9 +67,8 @@ def _count_statuses(frozen: FrozenModel, cohort: Cohort, is_kept: bool) -> dict[
     for rank, each in enumerate(sorted(cohort.statuses, key=lambda each: -each.subjects)):
         is_named = each.value in map(label, frozen.model.uses[each.column].constants)
         is_shown = is_named or (rank < MOST_LABELS and (is_category(each.value, each.subjects) or not is_kept))
-        counts[f"{outcomes[each.cause]} with {each.column} {repr(each.value) if is_shown else RARE_LABELS}"] += (
-            each.subjects
-        )
+        shown = repr(each.value) if is_shown else RARE_LABELS
+        counts[f"{outcomes[each.cause]} with {each.column} {shown}"] += each.subjects
     return dict(counts)
 
 

@@ -94,15 +94,9 @@ class FrozenModel:
     def _hazard(self, number: int) -> Hazard:
         cause = self.model.causes[number]
         prefix = f"{cause.name}.baseline" if self.model.names_causes else "baseline"
-        return Hazard(
-            cause,
-            number + 1,
-            self._event_design(cause, self.event_designs[number]),
-            self.baselines[number],
-            cause.name if cause.is_binary else prefix,
-            self.trajectories,
-            self.model.time,
-        )
+        design, baseline = self._event_design(cause, self.event_designs[number]), self.baselines[number]
+        prefix = prefix if baseline.is_timed else cause.name
+        return Hazard(cause, number + 1, design, baseline, prefix, self.trajectories, self.model.time)
 
     def _event_design(self, cause: Cause, memory: Memory) -> Design:
         effects = [[name.removeprefix(f"{t.marker.name}.") for name in t.effect_names] for t in self.trajectories]

@@ -64,11 +64,9 @@ class Likelihood:
     def of_outcomes(cls, frozen: FrozenModel, cohort: Cohort, nodes: int, parameters: Parameters) -> Likelihood:
         """The markers, the follow-up and the events: what a fit uses."""
         outcomes = [(hazard, hazard.outcomes(cohort)) for hazard in frozen.hazards]
-        return replace(
-            cls.of_markers(frozen, cohort),
-            exposures=tuple(hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes),
-            events=tuple(hazard.at(cohort, seen.events, nodes) for hazard, seen in outcomes),
-        )
+        exposures = tuple(hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes)
+        events = tuple(hazard.at(cohort, seen.events, nodes) for hazard, seen in outcomes)
+        return replace(cls.of_markers(frozen, cohort), exposures=exposures, events=events)
 
     @property
     def rows(self) -> Array:

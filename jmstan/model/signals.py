@@ -63,11 +63,9 @@ class CurveSignal:
         phi = [part.linearise(parameters, effects)[0][self.subject, None] for part in self.parts]
         slopes = [(self.weights * slope).sum(axis=1, keepdims=True) for slope in self.curve.gradient(self.times, phi)]
         chain = list(zip(slopes, self.parts, strict=True))
-        return (
-            (self.weights * self.curve.value(self.times, phi)).sum(axis=1),
-            np.hstack([slope * part.fixed[self.subject] for slope, part in chain]),
-            np.hstack([slope * part.random[self.subject] for slope, part in chain]),
-        )
+        fixed = np.hstack([slope * part.fixed[self.subject] for slope, part in chain])
+        random = np.hstack([slope * part.random[self.subject] for slope, part in chain])
+        return (self.weights * self.curve.value(self.times, phi)).sum(axis=1), fixed, random
 
     def take(self, rows: Array, subject: Array) -> CurveSignal:
         # Each new subject's old number; one without points here may stand for any.

@@ -49,18 +49,15 @@ def write_report(fit: Result, path: PathLike, evaluation: Evaluation | None, tit
         "Validation": _validation(evaluation),
         "Versions": _versions(fit),
     }
-    verdict = (
-        "These are draws from the prior, not estimates."
-        if fit.options.prior_only
-        else str(fit.diagnostics).split("\n")[0]
-    )
+    is_prior = fit.options.prior_only
+    verdict = "These are draws from the prior, not estimates." if is_prior else str(fit.diagnostics).split("\n")[0]
     body = "".join(f"<h2>{name}</h2>\n{content}\n" for name, content in sections.items())
     page = (
         f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f'<meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
         f"<style>{_STYLE}</style></head>\n<body><h1>{escape(title)}</h1>\n"
-        f'<p class="{"good" if fit.converged and not fit.options.prior_only else "bad"}">{escape(verdict)}</p>\n'
+        f'<p class="{"good" if fit.converged and not is_prior else "bad"}">{escape(verdict)}</p>\n'
         f"{''.join(_text(f'Note: {note}.') for note in fit.notes)}{body}</body></html>\n"
     )
     with replacing(path) as temporary:
@@ -68,11 +65,8 @@ def write_report(fit: Result, path: PathLike, evaluation: Evaluation | None, tit
 
 
 def _exclusions(fit: Result) -> str:
-    return (
-        ""
-        if any("dropped" in reason or "skipped" in reason for reason in fit.counts)
-        else _text("Nothing was excluded.")
-    )
+    has_excluded = any("dropped" in reason or "skipped" in reason for reason in fit.counts)
+    return "" if has_excluded else _text("Nothing was excluded.")
 
 
 def _estimates(fit: Result) -> str:
@@ -94,11 +88,9 @@ def _estimates(fit: Result) -> str:
 
 def _diagnostics(fit: Result) -> str:
     lines = "".join(map(_text, str(fit.diagnostics).split("\n")))
-    return lines + (
-        _figure("Each chain's draws in order.", lambda: plots.trace(fit, fit.names[:40]))
-        if fit.draws.statistics
-        else ""
-    )
+    if not fit.draws.statistics:
+        return lines
+    return lines + _figure("Each chain's draws in order.", lambda: plots.trace(fit, fit.names[:40]))
 
 
 def _checks(fit: Result) -> str:
@@ -115,9 +107,8 @@ def _checks(fit: Result) -> str:
         figures["Cox-Snell residuals, which should follow the dashed curve."] = lambda: plots.cox_snell(fit)
     heavy = fit.model.effects_distribution.name == "t" or any(family.heavy_tailed for family in fit.model.families)
     if heavy and any(family.is_additive for family in fit.model.families):
-        figures["Outlier scores: a subject or visit with a high score has less weight."] = lambda: plots.outliers(
-            fit, labelled=0
-        )
+        caption = "Outlier scores: a subject or visit with a high score has less weight."
+        figures[caption] = lambda: plots.outliers(fit, labelled=0)
     return "".join(_figure(caption, draw) for caption, draw in figures.items())
 
 

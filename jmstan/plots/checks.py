@@ -34,9 +34,8 @@ def qq(fit: Result, kind: str = "marginal", *, axes: Any = None) -> Array:
         df = trajectory.family.df(guide) if kind == "subject" else None
         distribution, name = (stats.norm, "Normal") if df is None else (stats.t(df[0]), f"t({df[0]:.1f})")
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
-        ax.plot(
-            distribution.ppf((np.arange(len(values)) + 0.5) / len(values)), values, ".", markersize=3, rasterized=True
-        )
+        expected = distribution.ppf((np.arange(len(values)) + 0.5) / len(values))
+        ax.plot(expected, values, ".", markersize=3, rasterized=True)
         ax.set(xlabel=f"{name} quantile", ylabel=f"Standardised {kind} residual", title=str(trajectory.marker.response))
     return panels
 
@@ -65,14 +64,8 @@ def marker_check(fit: Result, *, axes: Any = None) -> Array:
         for number, (statistic, label) in enumerate(shown.items()):
             rows = own[own.statistic == statistic]
             band(ax, rows.time, rows.replicated, rows.lower, rows.upper, colour(number), label)
-            ax.plot(
-                rows.time,
-                rows.observed,
-                "o",
-                color="black",
-                markersize=3.5,
-                label=None if number < len(shown) - 1 else "Observed",
-            )
+            points = "Observed" if number == len(shown) - 1 else None
+            ax.plot(rows.time, rows.observed, "o", color="black", markersize=3.5, label=points)
         ax.set(xlabel=fit.model.time, ylabel=str(trajectory.marker.response))
         ax.margins(y=0.2)
         legend(ax, ncols=2, loc="upper right", fontsize="x-small")
@@ -86,15 +79,8 @@ def survival_check(fit: Result, *, ax: Axes | None = None) -> Axes:
     table = check_survival(fit)
     at = np.linspace(table.time.min(), table.time.max(), 400)
     for number, (cause, rows) in enumerate(_by(table, "cause")):
-        band(
-            ax,
-            rows.time,
-            rows.replicated,
-            rows.lower,
-            rows.upper,
-            colour(number),
-            f"Replicated{f': {cause}' * bool(cause)}",
-        )
+        label = f"Replicated: {cause}" if cause else "Replicated"
+        band(ax, rows.time, rows.replicated, rows.lower, rows.upper, colour(number), label)
         observed = survival_curve(follow_up, number + 1, at)
         ax.step(at, observed, where="post", color="black", linewidth=1, label=None if number else "Observed")
     ax.set(xlabel=str(fit.model.causes[0].exit), ylabel="One minus incidence" if cause else "Survival", ylim=(0, 1.02))
@@ -112,13 +98,11 @@ def baseline(fits: Fits, *, cumulative: bool = True, ax: Axes | None = None) -> 
         for cause, of_cause in _by(table, "cause"):
             for stratum, rows in _by(of_cause, "stratum"):
                 label = ", ".join(filter(None, [name, cause, stratum])) or None
-                band(
-                    ax, rows.time, rows[column], rows[f"{column}_lower"], rows[f"{column}_upper"], colour(number), label
-                )
+                lower, upper = rows[f"{column}_lower"], rows[f"{column}_upper"]
+                band(ax, rows.time, rows[column], lower, upper, colour(number), label)
                 number += 1
-    ax.set(
-        xlabel=str(fit.model.causes[0].exit), ylabel="Cumulative baseline hazard" if cumulative else "Baseline hazard"
-    )
+    ax.set_xlabel(str(fit.model.causes[0].exit))
+    ax.set_ylabel("Cumulative baseline hazard" if cumulative else "Baseline hazard")
     legend(ax)
     return ax
 
@@ -133,19 +117,11 @@ def outliers(fit: Result, *, labelled: int = 4, axes: Any = None) -> Array:
         (panels[1], visits, "time", fit.model.time),
     ]:
         for name, rows in _by(table, "marker"):
-            ax.plot(
-                rows[x],
-                rows.score,
-                ".",
-                markersize=4,
-                alpha=0.6,
-                label=name if len(fit.model.marker_list) > 1 else None,
-                rasterized=True,
-            )
+            marker = name if len(fit.model.marker_list) > 1 else None
+            ax.plot(rows[x], rows.score, ".", markersize=4, alpha=0.6, label=marker, rasterized=True)
         for row in table[table.score > 1].nlargest(labelled, "score").itertuples():
-            ax.annotate(
-                str(row.id), (getattr(row, x), row.score), (3, 2), textcoords="offset points", fontsize="x-small"
-            )
+            place = (getattr(row, x), row.score)
+            ax.annotate(str(row.id), place, (3, 2), textcoords="offset points", fontsize="x-small")
         ax.axhline(1, color=GREY, linewidth=0.8)
         ax.set(xlabel=label, ylabel="Expected mixing weight", title="Subjects" if table is subjects else "Visits")
         if table.score.max() > 10:

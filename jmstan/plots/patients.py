@@ -51,12 +51,8 @@ def patient(
     first = next(iter(models.values()))
     if not isinstance(horizon, Real) or not 0 < horizon < np.inf:
         raise InputError("horizon must be one positive time.")
-    cases = {
-        name: _one_subject(
-            read_cases(fit.frozen, visits, subjects, landmark, Rules.of(fit.model, (), check_units, trust)), id
-        )
-        for name, fit in models.items()
-    }
+    rules = {name: Rules.of(fit.model, (), check_units, trust) for name, fit in models.items()}
+    cases = {n: _one_subject(read_cases(f.frozen, visits, subjects, landmark, rules[n]), id) for n, f in models.items()}
     landmarks, markers = next(iter(cases.values())).landmark, first.model.marker_list
     panels = grid(
         axes, len(markers) + 1, len(landmarks), (3.0, 2.3) if len(landmarks) > 1 else (5.2, 2.5), sharey="row"
@@ -68,22 +64,13 @@ def patient(
             case = replace(cases[name], subject=cases[name].subject[:1], landmark=np.array([time]))
             for row, marker in enumerate(markers):
                 if marker.name in names:
-                    _marker_panel(
-                        panels[row, column],
-                        fit,
-                        case,
-                        names.index(marker.name),
-                        horizon,
-                        colour(order),
-                        len(models) == 1,
-                    )
+                    ax, number = panels[row, column], names.index(marker.name)
+                    _marker_panel(ax, fit, case, number, horizon, colour(order), alone=len(models) == 1)
             _risk_panel(panels[-1, column], fit, case, horizon, colour(order), name)
     for column, time in zip(panels.T, landmarks, strict=True):
         column[0].set_title(f"Landmark {time:g}")
-        column[-1].set(
-            xlabel=str(first.model.causes[0].exit) if markers[0].before_followup else first.model.time,
-            ylim=(-0.02, 1.02),
-        )
+        clock = str(first.model.causes[0].exit) if markers[0].before_followup else first.model.time
+        column[-1].set(xlabel=clock, ylim=(-0.02, 1.02))
         for ax, own_clock in zip(column, [*(marker.before_followup for marker in markers), False], strict=True):
             if not own_clock:
                 ax.axvline(time, color=GREY, linewidth=0.8, linestyle=":")
@@ -130,16 +117,8 @@ def _risk_panel(ax: Axes, fit: Result, case: Cases, horizon: float, shade: str, 
         middle, lower, upper = 1 - curves if causes == 1 else curves
         label = name if causes == 1 else f"{name}: {cause.name}" if name else cause.name
         own = colour(number) if causes > 1 and not name else shade
-        band(
-            ax,
-            case.landmark[0] + np.r_[0, rows.horizon],
-            middle,
-            lower,
-            upper,
-            own,
-            label,
-            linestyle=_STYLES[number % 4],
-        )
+        times = case.landmark[0] + np.r_[0, rows.horizon]
+        band(ax, times, middle, lower, upper, own, label, linestyle=_STYLES[number % len(_STYLES)])
     if flag := table.flag.iloc[-1]:
         ax.set_title(textwrap.fill(flag, 55), fontsize="x-small", color=colour(1))
 

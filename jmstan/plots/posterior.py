@@ -69,16 +69,8 @@ def effects(fits: Mapping[str, Result], *, axes: Any = None) -> Array:
         rows = table.loc[effect]
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
         for number, name in enumerate(rows.columns[1:], start=1):
-            ax.plot(
-                rows.iloc[:, 0],
-                rows[name],
-                ".",
-                markersize=3,
-                alpha=0.6,
-                color=colour(number),
-                label=name,
-                rasterized=True,
-            )
+            first, shade = rows.iloc[:, 0], colour(number)
+            ax.plot(first, rows[name], ".", markersize=3, alpha=0.6, color=shade, label=name, rasterized=True)
         ax.set(xlabel=f"Under {rows.columns[0]}", ylabel="Under the other model", title=effect)
     legend(panels[0], markerscale=3)
     return panels
@@ -103,14 +95,8 @@ def forest(table: pd.DataFrame, parameters: Sequence[str] | str | None = None, *
             rows = table[(table.parameter == name) & (table.model == model)]
             place = pd.Index(cohorts).get_indexer(rows.cohort) + (number - (len(models) - 1) / 2) * 0.7 / len(models)
             fill = np.where(rows.converged.astype(bool), colour(number), "white")
-            ax.hlines(
-                place,
-                rows["q2.5"],
-                rows["q97.5"],
-                color=colour(number),
-                linewidth=1.2,
-                label=model if len(models) > 1 else None,
-            )
+            label = model if len(models) > 1 else None
+            ax.hlines(place, rows["q2.5"], rows["q97.5"], color=colour(number), linewidth=1.2, label=label)
             ax.scatter(rows["mean"], place, s=18, facecolors=fill, edgecolors=colour(number), zorder=3)
         if ax.get_xlim()[0] < 0 < ax.get_xlim()[1]:
             ax.axvline(0, color=GREY, linewidth=0.8)

@@ -58,14 +58,8 @@ def one_axes(ax: Axes | None, size: tuple[float, float] = (5.2, 3.8)) -> Axes:
 def grid(axes: Any, rows: int, columns: int, size: tuple[float, float] = (3.2, 2.6), **sharing: Any) -> Array:
     """A (rows, columns) array: the given axes, or new ones of `size` inches each."""
     if axes is None:
-        return plt.subplots(
-            rows,
-            columns,
-            figsize=(size[0] * columns + 0.5, size[1] * rows + 0.4),
-            layout="constrained",
-            squeeze=False,
-            **sharing,
-        )[1]
+        inches = (size[0] * columns + 0.5, size[1] * rows + 0.4)
+        return plt.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False, **sharing)[1]
     if np.size(axes) != rows * columns:
         raise InputError(f"This plot needs {rows} by {columns} axes.")
     return np.reshape(axes, (rows, columns))

@@ -44,10 +44,8 @@ class Balance:
         """The Monte Carlo error of `mean`, with the part that the posterior's own draws leave."""
         count, size = self.directions.shape
         centred = by_draw - by_draw.mean(axis=-1, keepdims=True)
-        total, linear = (
-            (centred**2).sum(axis=-1),
-            (np.einsum("...d,dg->...g", centred, self.directions) ** 2).sum(axis=-1),
-        )
+        total = (centred**2).sum(axis=-1)
+        linear = (np.einsum("...d,dg->...g", centred, self.directions) ** 2).sum(axis=-1)
         rest = np.maximum(total - linear, 0) / (count - size - 1)
         return np.sqrt(rest * (self.weights @ self.weights) + linear / count / self.posterior_size)
 

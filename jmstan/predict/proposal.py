@@ -75,12 +75,8 @@ class Proposal:
             for _ in range((DF + width) // 2 - 1):
                 term *= kernel
             density += term
-        constant = (
-            special.gammaln((DF + width) / 2)
-            - special.gammaln(DF / 2)
-            + DF / 2 * np.log(DF)
-            - width / 2 * np.log(np.pi)
-        )
+        gammas = special.gammaln((DF + width) / 2) - special.gammaln(DF / 2)
+        constant = gammas + DF / 2 * np.log(DF) - width / 2 * np.log(np.pi)
         effects = effects.reshape(size, width, particles, -1)
         effects += shift[:, :, None, :]
         return effects, (np.log(density, out=density) + constant).reshape(size, particles, -1)
@@ -110,10 +106,8 @@ def propose(likelihood: Likelihood, parameters: Parameters) -> Proposal:
     chosen = everyone[:, None], np.column_stack([best, *picks, best])
     means, factors = modes[chosen], roots[chosen]
     factors[picks[1] == best, 2] /= 2
-    means[:, 3], factors[:, 3] = (
-        0,
-        np.linalg.cholesky(np.linalg.inv(likelihood.distribution.covariance(parameters)[0])),
-    )
+    means[:, 3] = 0
+    factors[:, 3] = np.linalg.cholesky(np.linalg.inv(likelihood.distribution.covariance(parameters)[0]))
 
     coefficients = tuple(name for marker in likelihood.markers for name in marker.signal.coefficients)
     cross = np.zeros((size, width, len(coefficients)))

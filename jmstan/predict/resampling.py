@@ -114,12 +114,8 @@ class Resampler:
             if is_last or not rough.any():
                 return
             again = np.flatnonzero(rough)
-            pending, proposal, likelihood, question = (
-                pending[again],
-                proposal.subset(again),
-                finer[0].subset(again),
-                finer[1].subset(again),
-            )
+            pending, proposal = pending[again], proposal.subset(again)
+            likelihood, question = finer[0].subset(again), finer[1].subset(again)
 
     def _quadrature_error(self, proposal: Proposal, *problems: tuple[Likelihood, Question]) -> Array:
         """By subject: how far the first problem's answers lie from the second's, on a few particles."""
@@ -175,17 +171,8 @@ class Resampler:
         slack = SMALL_BIAS if particles < EFFORTS[-1][1] else LARGEST_BIAS
         poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + slack).any(axis=1)
         poor |= ~np.isfinite(log_weights.max(axis=1)).all(axis=1)
-        return Particles(
-            subjects,
-            parameters,
-            effects,
-            weights,
-            values,
-            balance.mean(by_draw),
-            np.hypot(noise, bias),
-            poor,
-            proposal.means[:, 0],
-        )
+        mean, error = balance.mean(by_draw), np.hypot(noise, bias)
+        return Particles(subjects, parameters, effects, weights, values, mean, error, poor, proposal.means[:, 0])
 
 
 def _evaluate(question: Question, parameters: Parameters, effects: Array) -> Array:

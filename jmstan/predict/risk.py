@@ -53,10 +53,8 @@ class Windows:
 
     @property
     def rows(self) -> Array:
-        return (
-            np.bincount(np.concatenate([part.points.subject for part in self.exposures]), minlength=self.size)
-            + self.slots
-        )
+        owners = np.concatenate([part.points.subject for part in self.exposures])
+        return np.bincount(owners, minlength=self.size) + self.slots
 
     def subset(self, chosen: Array) -> Windows:
         return Windows(len(chosen), tuple(part.subset(chosen) for part in self.exposures), self.slots, self.steps)
@@ -138,11 +136,8 @@ def _batch(
     frozen: FrozenModel, resampler: Resampler, cohort: Cohort, landmark: Array, horizons: Array, keep_draws: bool
 ) -> tuple[Array, Array, Array, Array]:
     guide, shape = average_draws(resampler.parameters), (len(cohort), len(horizons) * len(frozen.hazards))
-    summaries, kept, poor = (
-        np.empty((*shape, 5)),
-        np.empty((*shape, resampler.draws * keep_draws)),
-        np.empty(len(cohort), bool),
-    )
+    summaries, kept = np.empty((*shape, 5)), np.empty((*shape, resampler.draws * keep_draws))
+    poor = np.empty(len(cohort), bool)
 
     modes, landmark = np.empty((len(cohort), len(frozen.effects))), snapped(landmark, frozen.jumps)
 
@@ -154,10 +149,8 @@ def _batch(
     for particles in resampler.run(len(cohort), pose):
         done = particles.subjects
         modes[done] = particles.modes
-        summaries[done], poor[done] = (
-            np.dstack([particles.mean, particles.quantiles(LEVELS), particles.mcse]),
-            particles.poor,
-        )
+        summaries[done] = np.dstack([particles.mean, particles.quantiles(LEVELS), particles.mcse])
+        poor[done] = particles.poor
         if keep_draws:
             streams = (subject_stream(resampler.seed, name) for name in cohort.ids[done])
             kept[done] = particles.resampled(np.array([stream.random(resampler.draws) for stream in streams]))

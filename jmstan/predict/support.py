@@ -60,10 +60,8 @@ def flag_windows(flags: Flags, frozen: FrozenModel, cases: Cases, horizons: Arra
             for side, mask in (("before", early), ("past", late), ("in a gap of", gap)):
                 flags.withhold(f"{side} {whose}, where a Cox baseline has no hazard", spread(mask))
             edges = (start + np.r_[0, horizons]) * (1 + ROUND_OFF)
-            reached = np.searchsorted(
-                hazard.baseline.jumps, pairs(stratum.repeat(edges.shape[1]), edges.ravel()), "right"
-            )
-            reached = reached.reshape(edges.shape)
+            keys = pairs(stratum.repeat(edges.shape[1]), edges.ravel())
+            reached = np.searchsorted(hazard.baseline.jumps, keys, "right").reshape(edges.shape)
             empty = (reached[:, 1:] == reached[:, :1]) & ~(early | late | gap)
             flags.withhold(NO_EVENT, spread(empty, number))
         else:
@@ -138,11 +136,8 @@ def _flag_visits(flags: Flags, frozen: FrozenModel, cases: Cases) -> None:
         measured = last >= 0
         flags.caution("a marker has no value yet", ~measured)
         if not visits.before_followup:
-            longest = (
-                span / 3
-                if pattern.long_gap is None
-                else max(2 * pattern.long_gap, min(span / 5, 10 * pattern.long_gap))
-            )
+            gap = pattern.long_gap
+            longest = span / 3 if gap is None else max(2 * gap, min(span / 5, 10 * gap))
             stale = measured & (cases.landmark - np.append(visits.time, 0)[last] > longest)
             flags.caution(f"the last value of {visits.name} is long before the landmark", stale)
 
@@ -156,10 +151,8 @@ def _flag_unlikely_survivors(flags: Flags, frozen: FrozenModel, cases: Cases, gu
         if limits is None or visits.before_followup or not trajectory.family.is_additive:
             continue
         subject, values, last = visits.frame.subject, visits.recorded, _last_visits(cases, visits)
-        not_low, not_high = (
-            _by_landmark(cases, subject, visits.time, mask)
-            for mask in (values >= limits.usual[0], values <= limits.usual[1])
-        )
+        not_low = _by_landmark(cases, subject, visits.time, values >= limits.usual[0])
+        not_high = _by_landmark(cases, subject, visits.time, values <= limits.usual[1])
         rows = np.flatnonzero((last >= 0) & ~(not_low & not_high) & ~flags.withheld.all(axis=1))
         rows = rows[visits.time[last[rows]] > cases.cohort.follow_up.entry[cases.subject[rows]]]
         if not len(rows):

@@ -118,11 +118,8 @@ class Specification:
         """The outcome's columns among the covariates. Entry is known from the start, and time is the running time."""
         ends = names_in(*(node for cause in self.causes for node in (cause.exit, cause.status)))
         known = (self.time, *names_in(*(cause.entry for cause in self.causes if cause.entry)))
-        return [
-            name
-            for name in names_in(*self.marker_covariates, *self.event_covariates)
-            if name in ends and name not in known
-        ]
+        covariates = names_in(*self.marker_covariates, *self.event_covariates)
+        return [name for name in covariates if name in ends and name not in known]
 
     def to_dict(self) -> dict[str, Any]:
         """The constructor's arguments as plain data, defaults left out."""

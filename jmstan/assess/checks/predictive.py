@@ -118,9 +118,8 @@ def _replicate_events(
             before = np.pad(steps[:, :-1].cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
             left = rng.exponential(size=steps[:, :1].shape) - before
             lived = np.clip(left / steps, 0, 1)
-        times.append(
-            np.where(lived.min(axis=1) < 1, edges[:, :1] + np.einsum("nsd,ns->nd", lived, np.diff(edges)), np.inf)
-        )
+        reached = edges[:, :1] + np.einsum("nsd,ns->nd", lived, np.diff(edges))
+        times.append(np.where(lived.min(axis=1) < 1, reached, np.inf))
     return np.min(times, axis=0), np.argmin(times, axis=0) + 1
 
 

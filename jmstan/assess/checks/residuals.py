@@ -66,11 +66,8 @@ def _event_residuals(fit: Result, kind: str, guide: Parameters) -> pd.DataFrame:
         event = (cohort.follow_up.status == hazard.number).astype(int)
         residual = (_binary_residual if hazard.cause.is_binary else _timed_residual)(fit, kind, exposure, event)
         labels = {"cause": hazard.cause.name} if fit.model.names_causes else {}
-        tables.append(
-            pd.DataFrame(
-                {"id": cohort.ids, **labels, "time": cohort.follow_up.exit, "event": event, "residual": residual}
-            )
-        )
+        columns = {"time": cohort.follow_up.exit, "event": event, "residual": residual}
+        tables.append(pd.DataFrame({"id": cohort.ids, **labels, **columns}))
     return pd.concat(tables)
 
 

@@ -97,10 +97,8 @@ class Cox(Baseline):
     def nodes(self, intervals: Intervals, stratum: Array, grid: Grid) -> SpanNodes:
         times, count = self.jumps.imag, grid.count if grid.varies else 1
         width = min(count, MOST_SPAN_NODES)
-        first, last = (
-            np.searchsorted(self.jumps, pairs(stratum, time), side="right")
-            for time in (intervals.start, intervals.stop)
-        )
+        first = np.searchsorted(self.jumps, pairs(stratum, intervals.start), side="right")
+        last = np.searchsorted(self.jumps, pairs(stratum, intervals.stop), side="right")
         cuts = np.linspace(0, times.max(), count - width + 2)[1:-1]
         edges = np.flatnonzero(np.r_[True, np.diff(pairs(self.jumps.real, np.searchsorted(cuts, times))) != 0, True])
         low = np.searchsorted(edges, first, side="right") - 1
@@ -110,17 +108,9 @@ class Cox(Baseline):
         fraction, row = unit_rule(width)[0], np.repeat(row, width)
         time = (start[:, None] + length[:, None] * fraction).ravel()
         polynomials = _interpolation(start / times.max(), length / times.max(), fraction)
-        return SpanNodes(
-            intervals.subject[row],
-            time,
-            (intervals.start + intervals.stop)[row] / 2,
-            stratum[row],
-            intervals.slot[row],
-            np.ones(len(row)),
-            np.repeat(first, width),
-            np.repeat(last, width),
-            polynomials.reshape(-1, width),
-        )
+        as_of, jumps = (intervals.start + intervals.stop)[row] / 2, (np.repeat(first, width), np.repeat(last, width))
+        places = intervals.subject[row], time, as_of, stratum[row], intervals.slot[row]
+        return SpanNodes(*places, np.ones(len(row)), *jumps, polynomials.reshape(-1, width))
 
     def weights(self, nodes: Nodes, parameters: Parameters, prefix: str) -> Array:
         assert isinstance(nodes, SpanNodes)
