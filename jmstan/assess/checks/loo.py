@@ -16,11 +16,13 @@ from jmstan.components.baselines.base import MOST_CUTS, inner_quantiles
 from jmstan.data.cohort import Cohort
 from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel
+from jmstan.model.hazard import Hazard
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.particles import particles_by_chunk
 from jmstan.predict.proposal import Proposal, propose
-from jmstan.support.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread
+from jmstan.support.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread, sum_by
 from jmstan.support.errors import InputError, listing
+from jmstan.support.quadrature import Intervals
 from jmstan.support.running import one_blas_thread
 
 # Every subject gets the first number of draws, and one with more influence than this the second.
@@ -183,9 +185,23 @@ def _with_densities(frozen: FrozenModel, cohort: Cohort, parameters: Parameters)
         baselines = tuple(Piecewise(cuts) if k == hazard.number else each for k, each in enumerate(frozen.baselines, 1))
         frozen, edges = replace(frozen, baselines=baselines), np.r_[0, cuts, outcomes.end]
         for stratum, names in enumerate(frozen.hazards[hazard.number - 1].baseline_names):
-            rates = baseline_steps(hazard, stratum, edges, parameters) / np.diff(edges)[:, None]
+            rates = _pooled_rates(hazard, outcomes.periods, cohort, stratum, edges, parameters)
             pooled |= dict(zip(names, np.log(np.maximum(rates, 1e-300)), strict=True))
     return frozen, pooled
+
+
+def _pooled_rates(
+    hazard: Hazard, periods: Intervals, cohort: Cohort, stratum: int, edges: Array, parameters: Parameters
+) -> Array:
+    """(pieces, draws). Jumps are weighted by the number at risk, or a last one among two would set its piece's rate."""
+    assert isinstance(hazard.baseline, Cox)
+    rows = periods.take(hazard.points(cohort, periods.subject, periods.stop).stratum == stratum)
+    times = hazard.baseline.jumps.imag[hazard.baseline.jumps.real == stratum]
+    at_risk = np.searchsorted(np.sort(rows.start), times) - np.searchsorted(np.sort(rows.stop), times)
+    expected = at_risk[:, None] * baseline_steps(hazard, stratum, np.r_[0, times], parameters)
+    exposure = np.diff(np.clip(edges, rows.start[:, None], rows.stop[:, None]), axis=1).sum(axis=0)
+    totals = sum_by(np.searchsorted(edges[1:-1], times), expected, len(exposure))
+    return totals / np.where(exposure > 0, exposure, np.inf)[:, None]
 
 
 def _error_of_sum(values: pd.Series) -> float:
