@@ -18,10 +18,10 @@ from tests.models import QUICK, one, pbc_model, small_pbc
 from tests.predict.test_simulation import TRUTH, WEIBULL, model
 
 
-def subject_on_the_grid(p, pbc, subject):
+def subject_on_the_grid(p, pbc, subject, points=401):
     """Levels, slopes and the log of each cell's joint probability with the subject's data."""
     visits, row = one(pbc[0], subject), one(pbc[1], subject)
-    level, slope, area = brute_force.grid(p, (0.5, 0.2), np.array((1, 0.2)), 401)
+    level, slope, area = brute_force.grid(p, (0.5, 0.2), np.array((1, 0.2)), points)
     offset, time, shape = brute_force.offset_of(p, row), row.years.item(), p["baseline.shape"]
     links = p["event.value(bili)"] * (level + slope * time) + p["event.slope(bili)"] * slope
     event = p["baseline.log_rate"] + np.log(shape) + (shape - 1) * np.log(time) + offset + links
@@ -149,7 +149,7 @@ def test_loo_agrees_with_refitting_without_the_subject():
 
 def test_loo_with_few_draws_for_ordinary_subjects_equals_loo_with_all(robust_fit, monkeypatch):
     quick = robust_fit.loo()
-    monkeypatch.setattr("jmstan.checks.loo.SMALL_P_LOO", -np.inf)
+    monkeypatch.setattr("jmstan.assess.checks.loo.SMALL_P_LOO", -np.inf)
     full = leave_one_out(robust_fit)
     assert 0.3 < (quick.pointwise.elpd != full.pointwise.elpd).mean() < 1
     assert (quick.pointwise.elpd - full.pointwise.elpd).abs().max() < 0.1
@@ -157,18 +157,54 @@ def test_loo_with_few_draws_for_ordinary_subjects_equals_loo_with_all(robust_fit
 
 
 def test_the_subjects_monte_carlo_errors_in_loo_do_not_add_up(normal_fit):
-    other = replace(normal_fit, settings={**normal_fit.settings, "seed": 2})
+    other = replace(normal_fit, options=replace(normal_fit.options, seed=2))
     errors = normal_fit.loo().pointwise.elpd - other.loo().pointwise.elpd
     assert 0 < abs(errors.sum()) < 4 * np.sqrt(len(errors)) * errors.std()
 
 
 def test_compare_prefers_heavy_tails_on_pbc_and_refuses_other_data(normal_fit, robust_fit, pbc):
-    table = jm.compare({"normal": normal_fit, "robust": robust_fit})
+    table = jm.compare({"normal": normal_fit, "robust": robust_fit}, by="elpd")
     assert list(table.index) == ["robust", "normal"]
+    np.testing.assert_allclose(table.markers + table.outcome, table.elpd)
+    paired = normal_fit.loo().pointwise.outcome - robust_fit.loo().pointwise.outcome
+    assert table.outcome_diff.min() == pytest.approx(-abs(paired.sum()))
+    assert table.outcome_diff_se.max() == pytest.approx(paired.sem() * len(paired))
     assert table.elpd_diff["normal"] < -3 * table.diff_se["normal"]
     assert table.p_loo["normal"] == pytest.approx(len(normal_fit.names), abs=6)
     with pytest.raises(jm.InputError, match="same data"):
         jm.compare({"log": normal_fit, "root": pbc_model(markers="sqrt(bili) ~ year + (1 | id)").fit(*pbc, **QUICK)})
+
+
+@pytest.mark.parametrize("subject", [3, 7])
+def test_the_parts_of_loo_match_the_grid(robust_fit, pbc, subject):
+    visits, joint, markers = one(pbc[0], subject), [], []
+    for draw in np.arange(100) * robust_fit.draws.size // 100:
+        p = brute_force.draw_of(robust_fit, draw)
+        joint.append(special.logsumexp(subject_on_the_grid(p, pbc, subject, 81)[2]))
+        level, slope, area = brute_force.grid(p, (0.5, 0.2), np.array((1, 0.2)), 81)
+        density = brute_force.log_markers_and_effects(p, visits.year, np.log(visits.bili), level, slope)
+        markers.append(special.logsumexp(density, b=area))
+    # These weights turn the posterior into that without the subject.
+    left_out = special.softmax(-np.array(joint))
+    whole, part = special.logsumexp(joint, b=left_out), special.logsumexp(markers, b=left_out)
+    ours = one(robust_fit.loo().pointwise, subject)
+    assert ours.markers.item() == pytest.approx(part, abs=0.1)
+    assert ours.outcome.item() == pytest.approx(whole - part, abs=0.06)
+
+
+def test_compare_ranks_by_the_outcome_however_much_the_markers_gain():
+    truth = TRUTH | WEIBULL
+    tables = jm.simulate(model(), truth, subjects=200, times=np.arange(0, 8, 0.25), follow_up=8, seed=1)
+    fits = {
+        "better markers": model("Surv(years, death) ~ 1").fit(*tables, **QUICK),
+        "better outcome": jm.JointModel("log(bili) ~ year + (1 | id)", "Surv(years, death) ~ value(bili)", "year").fit(
+            *tables, **QUICK
+        ),
+    }
+    assert jm.compare(fits).index[0] == "better outcome"
+    assert jm.compare(fits, by="markers").index[0] == jm.compare(fits, by="elpd").index[0] == "better markers"
+    with pytest.raises(jm.InputError, match="outcome"):
+        jm.compare(fits, by="event")
 
 
 def test_compare_finds_the_right_baseline():

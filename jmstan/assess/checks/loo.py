@@ -21,7 +21,7 @@ from jmstan.model.likelihood import Likelihood
 from jmstan.predict.particles import particles_by_chunk
 from jmstan.predict.proposal import Proposal, propose
 from jmstan.support.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread, sum_by
-from jmstan.support.errors import InputError, listing
+from jmstan.support.errors import InputError, check_names, listing
 from jmstan.support.quadrature import Intervals
 from jmstan.support.running import one_blas_thread
 
@@ -32,12 +32,21 @@ PARTICLES = (32, 256)
 LARGEST_VARIANCE = 0.1
 LEAST_SIGNAL = 0.01  # share of a log density's variance that is kept; a constant one has no Pareto k
 SUBJECTS_AT_ONCE = 2000
+# The columns of each score's difference from the best, and of that difference's standard error.
+SCORES = {
+    "elpd": ("elpd_diff", "diff_se"),
+    "markers": ("markers_diff", "markers_diff_se"),
+    "outcome": ("outcome_diff", "outcome_diff_se"),
+}
 _COMPUTED: WeakKeyDictionary[Result, Loo] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Loo:
-    """`pointwise` has each subject's id, elpd, p_loo and pareto_k; `unreliable` counts the k above `k_limit`."""
+    """`pointwise` has each subject's id, elpd, p_loo and pareto_k; `unreliable` counts the k above `k_limit`.
+
+    Its columns `markers` and `outcome` split the elpd into that of the markers, and of the outcome given them.
+    """
 
     pointwise: pd.DataFrame
     k_limit: float
@@ -51,6 +60,14 @@ class Loo:
         return _error_of_sum(self.pointwise.elpd)
 
     @property
+    def markers(self) -> float:
+        return float(self.pointwise.markers.sum(skipna=False))
+
+    @property
+    def outcome(self) -> float:
+        return float(self.pointwise.outcome.sum(skipna=False))
+
+    @property
     def p_loo(self) -> float:
         return float(self.pointwise.p_loo.sum())
 
@@ -60,13 +77,19 @@ class Loo:
 
     def __repr__(self) -> str:
         return (
-            f"elpd {self.elpd:.1f} (SE {self.se:.1f}), p_loo {self.p_loo:.1f}; "
+            f"elpd {self.elpd:.1f} (SE {self.se:.1f}): markers {self.markers:.1f}, outcome {self.outcome:.1f}; "
+            f"p_loo {self.p_loo:.1f}; "
             f"Pareto k is above {self.k_limit:.2f} for {self.unreliable} of {len(self.pointwise)} subjects"
         )
 
 
-def compare(fits: Mapping[str, Result]) -> pd.DataFrame:
-    """Rank fits of the same data by LOO, best first, with paired differences from the best."""
+def compare(fits: Mapping[str, Result], by: str = "outcome") -> pd.DataFrame:
+    """Rank fits of the same data by LOO, best first. Each score has paired differences from the fit best at it.
+
+    by: "outcome", how well the outcome is predicted given the markers; "markers"; or their sum "elpd", which the
+        markers swamp, as a subject has many values and one outcome.
+    """
+    check_names("score", [by], SCORES)
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise InputError('compare takes two or more fits by name, as in {"normal": first, "robust": second}.')
     data = {_modelled(fit.training()) for fit in fits.values()}
@@ -76,15 +99,17 @@ def compare(fits: Mapping[str, Result]) -> pd.DataFrame:
             "units must be the same for their densities to be compared."
         )
     results = {name: leave_one_out(fit) for name, fit in fits.items()}
-    best, rows = max(results.values(), key=lambda result: result.elpd), {}
-    for name, result in results.items():
-        difference = result.pointwise.set_index("id").elpd - best.pointwise.set_index("id").elpd
-        rows[name] = {
-            **{"elpd": result.elpd, "se": result.se, "p_loo": result.p_loo},
-            **{"elpd_diff": difference.sum(), "diff_se": _error_of_sum(difference)},
-            **{"unreliable": result.unreliable, "converged": fits[name].converged},
-        }
-    return pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd", ascending=False)
+    table = pd.DataFrame(index=list(fits))
+    for score, (difference, error) in SCORES.items():
+        scores = pd.DataFrame({name: result.pointwise.set_index("id")[score] for name, result in results.items()})
+        table[score] = scores.sum(skipna=False)
+        if score == "elpd":
+            table[["se", "p_loo"]] = [(result.se, result.p_loo) for result in results.values()]
+        paired = scores.sub(scores[table[score].idxmax()], axis=0)
+        table[difference], table[error] = paired.sum(skipna=False), paired.apply(_error_of_sum)
+    table.insert(5, "unreliable", [result.unreliable for result in results.values()])
+    table.insert(6, "converged", [fit.converged for fit in fits.values()])
+    return table.sort_values(by, ascending=False)
 
 
 def _modelled(cohort: Cohort) -> frozenset[tuple[object, ...]]:
@@ -102,8 +127,9 @@ def leave_one_out(fit: Result) -> Loo:
         return _COMPUTED[fit]
     cohort, flat = fit.training(), fit.draws.flat
     parameters = select_draws(flat, spread(count_draws(flat), DRAWS[-1]))
-    columns = _for_each_subject(fit, parameters, _pointwise)
-    table = pd.DataFrame({"id": cohort.ids, "elpd": columns[0], "p_loo": columns[1], "pareto_k": columns[2]})
+    elpd, p_loo, pareto_k, outcome = _for_each_subject(fit, parameters, _pointwise)
+    table = pd.DataFrame({"id": cohort.ids, "elpd": elpd, "p_loo": p_loo, "pareto_k": pareto_k})
+    table["markers"], table["outcome"] = elpd - outcome, outcome
     return _COMPUTED.setdefault(fit, Loo(cohort.in_order(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7)))
 
 
@@ -112,11 +138,7 @@ def log_likelihood(fit: Result) -> pd.DataFrame:
     return pd.DataFrame(_for_each_subject(fit, fit.draws.flat, _corrected_densities).T, fit.training().ids)
 
 
-def _for_each_subject(
-    fit: Result,
-    parameters: Parameters,
-    compute: Callable[[Likelihood, Proposal, Parameters, np.random.Generator], Array],
-) -> Array:
+def _for_each_subject(fit: Result, parameters: Parameters, compute: Callable[[Integrals, Parameters], Array]) -> Array:
     """`compute` gives a column for each subject."""
     cohort, parts = fit.training(), []
     if fit.options.method != "nuts":
@@ -126,32 +148,51 @@ def _for_each_subject(
     with one_blas_thread():
         for rows in batches(len(cohort), SUBJECTS_AT_ONCE):
             likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
-            parts.append(compute(likelihood, propose(likelihood, guide), parameters, rng))
+            parts.append(compute(Integrals(likelihood, guide, rng), parameters))
     return np.concatenate(parts, axis=1)
 
 
-def _corrected_densities(
-    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator
-) -> Array:
+@dataclass(frozen=True)
+class Integrals:
+    """Subjects' log densities with their effects integrated out, and the Monte Carlo variance of each."""
+
+    likelihood: Likelihood
+    guide: Parameters
+    rng: np.random.Generator
+
+    def joint(self, chosen: Array, parameters: Parameters) -> tuple[Array, Array]:
+        return self._densities(self.likelihood.subset(chosen), parameters)
+
+    def markers(self, chosen: Array, parameters: Parameters) -> tuple[Array, Array]:
+        return self._densities(replace(self.likelihood, exposures=(), events=()).subset(chosen), parameters)
+
+    def _densities(self, likelihood: Likelihood, parameters: Parameters) -> tuple[Array, Array]:
+        return subject_densities(likelihood, propose(likelihood, self.guide), parameters, self.rng)
+
+
+def _corrected_densities(integrals: Integrals, parameters: Parameters) -> Array:
     """With the mean and variance over draws that they would have without Monte Carlo noise, which LOO rests on.
 
     Noise of variance v in an unbiased density lowers the mean of its log by v / 2, and adds v to the variance.
     """
-    densities, noise = subject_densities(likelihood, proposal, parameters, rng)
+    densities, noise = integrals.joint(np.arange(integrals.likelihood.size), parameters)
     mean, variance = densities.mean(axis=1), densities.var(axis=1)
     shrinkage = np.sqrt(np.maximum(variance - noise, LEAST_SIGNAL * variance) / np.maximum(variance, 1e-300))
     return mean + noise / 2 + shrinkage * (densities.T - mean)
 
 
-def _pointwise(likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator) -> Array:
-    """Rows of elpd, p_loo and Pareto k."""
-    result, pending = np.empty((3, likelihood.size)), np.arange(likelihood.size)
+def _pointwise(integrals: Integrals, parameters: Parameters) -> Array:
+    """Rows of elpd, p_loo, Pareto k, and the outcome's part of the elpd."""
+    pending = np.arange(integrals.likelihood.size)
+    result = np.empty((4, len(pending)))
     for count in DRAWS:
         some = select_draws(parameters, spread(count_draws(parameters), count))
-        densities, variance = subject_densities(likelihood.subset(pending), proposal.subset(pending), some, rng)
+        densities, variance = integrals.joint(pending, some)
         elpd, pareto_k, p_loo = array_stats.loo(densities[:, None, :])
+        # Only the outcome is left out here, so markers of great influence do not make its weights uneven.
+        outcome = array_stats.loo((densities - integrals.markers(pending, some)[0])[:, None, :])[0]
         # Noise of variance v in the log densities lowers a harmonic mean by v, and leaves the plain mean alone.
-        result[:, pending] = elpd + variance, p_loo - variance, pareto_k
+        result[:, pending] = elpd + variance, p_loo - variance, pareto_k, outcome + variance
         pending = pending[~((p_loo - variance < SMALL_P_LOO) & (pareto_k < SMALL_K))]
         if not len(pending) or count >= count_draws(parameters):
             break
