@@ -15,7 +15,7 @@ EARLY = jm.Marker(LINE, before_followup=True)
         (lambda: pbc_model(efects="t"), "Did you mean 'effects'.*Valid: markers, event"),
         (lambda: pbc_model(effects="subject-t"), "Valid: normal, t"),
         (lambda: pbc_model(errors="normal(3)"), "only a t distribution"),
-        (lambda: pbc_model(baseline="gompertz"), "Valid: weibull, piecewise, spline, cox"),
+        (lambda: pbc_model(baseline="gompertz"), "Valid: cox, piecewise, spline, weibull"),
         (lambda: pbc_model(baseline={"kind": "weibull", "cuts": [1]}), "argument of Weibull"),
         (lambda: jm.Piecewise(cuts=[4, 2]), "increasing"),
         (lambda: pbc_model(priors="flat"), "Valid: default, asar, murawska"),
