@@ -51,6 +51,8 @@ def read_training(model: Specification, visits: Visits, subjects: Source | None,
 def prepare(model: Specification, cohort: Cohort, options: FitOptions) -> tuple[Posterior, list[str]]:
     """Everything before sampling, and so every check of the input. Also gives the fit's notes."""
     notes: list[str] = []
+    if model.has_drift:
+        raise InputError("A drift cannot be fitted yet.")
     if options.method != "nuts":
         model, notes = for_two_stages(model)
     elif model.is_binary:

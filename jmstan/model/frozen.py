@@ -25,8 +25,10 @@ from jmstan.formula.evaluate import Memory
 from jmstan.formula.frame import name_subjects
 from jmstan.formula.syntax import Node, names_in
 from jmstan.formula.uses import is_condition
+from jmstan.model.drift import Drift, even_knots, reaching
 from jmstan.model.hazard import Hazard
 from jmstan.model.trajectory import LinearPart, Trajectory
+from jmstan.model.transient import Transient
 from jmstan.spec.events import Cause
 from jmstan.spec.model import Specification
 from jmstan.support import limits
@@ -34,6 +36,7 @@ from jmstan.support.arrays import Array
 from jmstan.support.errors import InputError, listing
 
 MOST_STRATA = 200
+USUAL_KNOTS = 40  # where no fit has chosen them
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,11 @@ class FrozenModel:
     event_designs: tuple[Memory, ...]
     baselines: tuple[Baseline, ...]  # with their cuts, knots or jumps
     summary: Training | None = None  # a model frozen for simulation has no training data
+    knots: tuple[float, ...] = ()  # of all drifts, from time 0
 
     @cached_property
     def trajectories(self) -> tuple[Trajectory, ...]:
-        result, effects = [], 0
+        result, effects, transients = [], 0, self.model.transients
         for marker, family, memory in zip(
             self.model.marker_list, self.model.families, self.marker_designs, strict=True
         ):
@@ -58,7 +62,33 @@ class FrozenModel:
                 parts.append(LinearPart(formula.label, Design(formula.fixed, memory), random, effects))
                 effects = parts[-1].effects.stop
             result.append(Trajectory(marker, family, tuple(parts), self.model.time))
+        for number, trajectory in enumerate(result):
+            if self.knots and (term := trajectory.marker.drift):
+                name = trajectory.marker.name
+                drift = Drift(name, self.knots, effects, term.range, Transient(name) if transients[number] else None)
+                result[number], effects = replace(trajectory, drift=drift), drift.effects.stop
         return tuple(result)
+
+    @property
+    def drifts(self) -> tuple[Drift, ...]:
+        return tuple(trajectory.drift for trajectory in self.trajectories if trajectory.drift)
+
+    @property
+    def width(self) -> int:
+        """Of each subject's `effects`: the ordinary ones, then each drift's path."""
+        return len(self.effects) + sum(map(len, self.drifts))
+
+    @cached_property
+    def smooth(self) -> FrozenModel:
+        """Without the drifts and their transient errors."""
+        return self.with_knots(()) if self.knots else self
+
+    def with_knots(self, knots: tuple[float, ...]) -> FrozenModel:
+        return replace(self, knots=knots)
+
+    def reaching(self, time: float) -> FrozenModel:
+        """With paths that go on until `time`."""
+        return self.with_knots(reaching(self.knots, time)) if self.knots and time > self.knots[-1] else self
 
     @cached_property
     def effects(self) -> EffectsDistribution:
@@ -138,7 +168,16 @@ def freeze_designs(model: Specification, cohort: Cohort) -> FrozenModel:
             )
         if np.prod([len(memory.shapes[str(by)].levels) for by in cause.strata]) > MOST_STRATA:
             raise InputError(f"There are more than {MOST_STRATA} strata, which is the limit.")
-    return FrozenModel(model, markers, causes, model.baselines)
+    knots = place_knots(cohort, model.drift_knots or USUAL_KNOTS) if model.has_drift else ()
+    return FrozenModel(model, markers, causes, model.baselines, knots=knots)
+
+
+def place_knots(cohort: Cohort, count: int) -> tuple[float, ...]:
+    """Evenly, over all visits and follow-up."""
+    times = np.concatenate([cohort.follow_up.start, cohort.follow_up.stop, *(each.time for each in cohort.markers)])
+    start, end = max(times.min(), 0.0), times[np.isfinite(times)].max()
+    # A design for a simulation can have a single time, and `reaching` then supplies the knots.
+    return even_knots(start, end, count) if end > start else even_knots(0.0, end or 1.0, count)
 
 
 def freeze(model: Specification, cohort: Cohort) -> FrozenModel:

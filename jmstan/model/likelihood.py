@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jmstan.components.effects import EffectsDistribution
-from jmstan.components.families.base import Family, Measurements
+from jmstan.components.families.base import Family, Measurements, like
 from jmstan.data.cohort import Cohort
+from jmstan.model.drift import Drift
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import HazardAt
 from jmstan.model.signals import Signal
-from jmstan.support.arrays import Array, Parameters, rows_of
+from jmstan.model.transient import Transient
+from jmstan.support.arrays import Array, Parameters, rows_of, sum_by
 from jmstan.support.quadrature import Intervals
 
 
@@ -21,18 +23,27 @@ class MarkerTerm:
     family: Family
     data: Measurements
     signal: Signal
+    time: Array
+    transient: Transient | None = None
 
     def log_likelihood(self, parameters: Parameters, effects: Array) -> Array:
-        return self.family.log_likelihood(
-            self.data, self.signal.evaluate(parameters, effects), parameters, len(effects)
-        )
+        data, mean = self.data, self.signal.evaluate(parameters, effects)
+        if not self.transient:
+            return self.family.log_likelihood(data, mean, parameters, len(effects))
+        response = like(data.response, mean)
+        errors, log_scale = self.transient.whiten(data.subject, self.time, response - mean, parameters)
+        by_visit = self.family.log_density(data, response - errors, parameters) - log_scale[:, None]
+        return sum_by(data.subject, by_visit, len(effects))
 
     def outlier_scores(self, parameters: Parameters, effects: Array) -> Array:
         return self.family.outlier_scores(self.data, self.signal.evaluate(parameters, effects), parameters)
 
     def subset(self, chosen: Array) -> MarkerTerm:
-        rows, subject = rows_of(self.data.subject, chosen)
-        return MarkerTerm(self.family, self.data.take(rows, subject), self.signal.take(rows, subject))
+        return self.take(*rows_of(self.data.subject, chosen))
+
+    def take(self, rows: Array, subject: Array) -> MarkerTerm:
+        data, signal = self.data.take(rows, subject), self.signal.take(rows, subject)
+        return replace(self, data=data, signal=signal, time=self.time[rows])
 
 
 @dataclass(frozen=True)
@@ -42,14 +53,21 @@ class Likelihood:
     markers: tuple[MarkerTerm, ...]
     exposures: tuple[HazardAt, ...] = ()  # by cause, over the time survived
     events: tuple[HazardAt, ...] = ()
+    drifts: tuple[Drift, ...] = ()
 
     @classmethod
     def of_markers(cls, frozen: FrozenModel, cohort: Cohort) -> Likelihood:
         markers = tuple(
-            MarkerTerm(trajectory.family, visits.measurements, trajectory.at_visits(visits, cohort.marker_covariates))
+            MarkerTerm(
+                trajectory.family,
+                visits.measurements,
+                trajectory.at_visits(visits, cohort.marker_covariates),
+                visits.time,
+                trajectory.drift.transient if trajectory.drift else None,
+            )
             for trajectory, visits in zip(frozen.trajectories, cohort.markers, strict=True)
         )
-        return cls(len(cohort), frozen.effects, markers)
+        return cls(len(cohort), frozen.effects, markers, drifts=frozen.drifts)
 
     @classmethod
     def of_survivors(
@@ -78,6 +96,8 @@ class Likelihood:
         """log p(data, effects | parameters) by subject. Where a curve is undefined it is -inf."""
         with np.errstate(all="ignore"):
             total = self.distribution.log_density(parameters, effects)
+            for drift in self.drifts:
+                total += drift.log_density(parameters, effects)
             for marker in self.markers:
                 total += marker.log_likelihood(parameters, effects)
             for exposure in self.exposures:
@@ -94,4 +114,5 @@ class Likelihood:
             tuple(marker.subset(chosen) for marker in self.markers),
             tuple(exposure.subset(chosen) for exposure in self.exposures),
             tuple(events.subset(chosen) for events in self.events),
+            self.drifts,
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jmstan.model.drift import PathSignal
 from jmstan.model.signals import CurveSignal, LinearSignal, Signal
 from jmstan.support.arrays import Array, Parameters, combine, count_draws, stack
 
@@ -20,7 +21,7 @@ class CurveTerm:
 
 @dataclass(frozen=True)
 class Predictor:
-    """c'omega + the sum over associations of eta * (x'alpha + d'b), plus any terms in a curve."""
+    """c'omega + the sum over associations of eta * (x'alpha + d'b), plus any terms in a curve or a drift."""
 
     subject: Array
     columns: Array  # each is multiplied by omega, or by eta * alpha
@@ -28,25 +29,27 @@ class Predictor:
     loadings: Array  # each is multiplied by eta * b
     shares: tuple[tuple[str, int], ...]
     curves: tuple[CurveTerm, ...]
+    paths: tuple[tuple[str, PathSignal], ...] = ()  # each is multiplied by its eta
 
     @classmethod
     def build(cls, subject: Array, terms: Sequence[tuple[str, Array, Signal | None]]) -> Predictor:
         """From each coefficient's name, covariate and association."""
         columns: dict[tuple[str, ...], Array] = {}
         loadings: dict[tuple[str, int], Array] = {}
-        curves = []
+        curves, paths = [], []
         for name, covariate, signal in terms:
             if signal is None:
                 columns[name,] = covariate
             elif isinstance(signal, LinearSignal):
                 columns |= {(name, c): covariate * x for c, x in zip(signal.coefficients, signal.fixed.T, strict=True)}
                 loadings |= {(name, e): covariate * d for e, d in enumerate(signal.random.T, signal.effects.start)}
+                paths += [(name, signal.path.times(covariate))] if signal.path else []
             else:
                 curves.append(CurveTerm(name, covariate, signal))
         columns = {key: column for key, column in columns.items() if column.any()}
         loadings = {key: column for key, column in loadings.items() if column.any()}
         matrices = [np.column_stack([np.empty((len(subject), 0)), *part.values()]) for part in (columns, loadings)]
-        return cls(subject, matrices[0], tuple(columns), matrices[1], tuple(loadings), tuple(curves))
+        return cls(subject, matrices[0], tuple(columns), matrices[1], tuple(loadings), tuple(curves), tuple(paths))
 
     def evaluate(self, parameters: Parameters, effects: Array, offset: Array) -> Array:
         """With `offset`, a (points, draws) array, added."""
@@ -60,6 +63,8 @@ class Predictor:
         for term in self.curves:
             weight = term.multiplier[:, None, None] * parameters[term.coefficient]
             result += weight * term.signal.evaluate(parameters, effects)
+        for name, path in self.paths:
+            result += parameters[name] * path.evaluate(effects)
         return result
 
     def effect_slopes(self, parameters: Parameters, effects: Array) -> Array:
@@ -70,8 +75,12 @@ class Predictor:
         for term in self.curves:
             weight = term.multiplier * parameters[term.coefficient]
             slopes[:, term.signal.effects] += weight[:, None] * term.signal.linearise(parameters, effects)[2]
+        for name, path in self.paths:
+            slopes[:, path.effects] += parameters[name] * path.loadings.toarray()
         return slopes
 
     def take(self, rows: Array, subject: Array) -> Predictor:
         curves = tuple(CurveTerm(t.coefficient, t.multiplier[rows], t.signal.take(rows, subject)) for t in self.curves)
-        return replace(self, subject=subject, columns=self.columns[rows], loadings=self.loadings[rows], curves=curves)
+        paths = tuple((name, path.take(rows, subject)) for name, path in self.paths)
+        columns, loadings = self.columns[rows], self.loadings[rows]
+        return replace(self, subject=subject, columns=columns, loadings=loadings, curves=curves, paths=paths)

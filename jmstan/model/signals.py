@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jmstan.model.drift import PathSignal
 from jmstan.support.arrays import Array, Parameters, combine, stack
 
 if TYPE_CHECKING:
@@ -15,25 +16,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LinearSignal:
-    """x'alpha + d'b at each point."""
+    """x'alpha + d'b at each point, plus any drift."""
 
     subject: Array
     fixed: Array
     random: Array
     coefficients: tuple[str, ...]
     effects: slice
+    path: PathSignal | None = None
 
     def evaluate(self, parameters: Parameters, effects: Array) -> Array:
         population = (self.fixed @ stack(parameters, self.coefficients))[:, None, :]
         own = combine(self.subject, self.random, effects[:, self.effects])
+        if self.path:
+            own += self.path.evaluate(effects)
         return own + population if own.shape[2] < population.shape[2] else np.add(own, population, out=own)
 
     def linearise(self, parameters: Parameters, effects: Array) -> tuple[Array, Array, Array]:
-        """For one draw and (subjects, effects): the values, and their derivatives by coefficient and effect."""
+        """For one draw and (subjects, effects): the values, and their slopes by coefficient and ordinary effect."""
         return self.evaluate(parameters, effects[..., None, None])[:, 0, 0], self.fixed, self.random
 
     def take(self, rows: Array, subject: Array) -> LinearSignal:
-        return replace(self, subject=subject, fixed=self.fixed[rows], random=self.random[rows])
+        path = self.path and self.path.take(rows, subject)
+        return replace(self, subject=subject, fixed=self.fixed[rows], random=self.random[rows], path=path)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from jmstan.data.covariates import Covariates
 from jmstan.formula.design import Design
 from jmstan.formula.frame import Frame
 from jmstan.formula.syntax import names_in
+from jmstan.model.drift import Drift
 from jmstan.model.signals import CurveSignal, LinearSignal, Signal
 from jmstan.spec.markers import Curve, Marker
 from jmstan.support.arrays import Array, first_rows, pairs, sum_by
@@ -54,6 +55,7 @@ class Trajectory:
     family: Family
     parts: tuple[LinearPart, ...]
     time: str
+    drift: Drift | None = None
 
     @property
     def coefficients(self) -> tuple[str, ...]:
@@ -77,11 +79,12 @@ class Trajectory:
     def at_visits(self, visits: MarkerVisits, covariates: Covariates) -> Signal:
         if isinstance(self.marker, Curve):
             return self.value(covariates, visits.frame.subject, visits.time, visits.time)
-        return self.parts[0].signal(visits.frame)
+        return self._drifting(self.parts[0].signal(visits.frame), visits.time)
 
     def value(self, covariates: Covariates, subject: Array, time: Array, as_of: Array, slope: bool = False) -> Signal:
         if not isinstance(self.marker, Curve):
-            return self.parts[0].signal(self.frame(covariates, subject, time, as_of), self.time if slope else None)
+            line = self.parts[0].signal(self.frame(covariates, subject, time, as_of), self.time if slope else None)
+            return line if slope else self._drifting(line, time)  # a random walk has no slope
         curve = self.marker.expression.derivative() if slope else self.marker.expression
         return CurveSignal(subject, self.curve_parameters(covariates), curve, time[:, None], np.ones((len(time), 1)))
 
@@ -94,6 +97,8 @@ class Trajectory:
         """Cut the intervals wherever the lagged trajectory has a knot, a kink or a covariate's change."""
         subject, time = covariates.changes(self.columns)
         intervals = intervals.split(subject, time + lag)
+        if self.drift:
+            intervals = intervals.split_all(np.add(self.drift.knots, lag))
         middle = np.maximum((intervals.start + intervals.stop) / 2 - lag, 0)
         kinks = self.kinks(self.frame(covariates, intervals.subject, middle, middle))
         times = np.concatenate([np.zeros(len(intervals)), *kinks]) + lag
@@ -104,6 +109,9 @@ class Trajectory:
             return [np.full(len(frame), kink) for kink in self.marker.expression.kinks]
         designs = [design for part in self.parts for design in (part.fixed, *part.random)]
         return [kink for design in designs for kink in design.kinks(frame, self.time)]
+
+    def _drifting(self, line: LinearSignal, time: Array) -> LinearSignal:
+        return replace(line, path=self.drift.value(line.subject, time)) if self.drift else line
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,9 @@ class Course:
             weights = np.kron(np.diff(edges), weight) * (1 if averaged else time[:, None])
             return CurveSignal(subject, parts, curve, time[:, None] * fractions, weights)
         area = self._area()
+        if drift := self.trajectory.drift:
+            path = drift.area(subject, time)
+            area = replace(area, path=path.times(1 / np.where(time > 0, time, 1)) if averaged else path)
         if not averaged:
             return area
         start = self._line(subject[time == 0], time[time == 0], time[time == 0])

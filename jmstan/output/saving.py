@@ -81,6 +81,7 @@ def _whole_tree(fit: Result, patient_data: bool) -> xr.DataTree:
         name: list(map(asdict, getattr(fit.frozen, name))) for name in ("marker_designs", "event_designs", "baselines")
     }
     record["state"]["training"] = asdict(fit.frozen.training)
+    record["state"]["knots"] = fit.frozen.knots
     record["changes"] = None if fit.changes is None else fit.changes.to_dict("tight")
     record["variables"] = {variable_name(name): name for name in fit.draws.parameters}
     tree["model"] = xr.Dataset({"json": _as_bytes("json", record)})
@@ -142,9 +143,8 @@ def _fit(tree: xr.DataTree, make_model: Callable[[Mapping[str, Any]], Specificat
     else:
         designs = (msgspec.convert(state[name], tuple[Memory, ...]) for name in ("marker_designs", "event_designs"))
         baselines = tuple(replace(kind, **x) for kind, x in zip(model.baselines, state["baselines"], strict=True))
-        frozen = FrozenModel(
-            model, next(designs), next(designs), baselines, msgspec.convert(state["training"], Training)
-        )
+        training, knots = msgspec.convert(state["training"], Training), tuple(state.get("knots", ()))
+        frozen = FrozenModel(model, next(designs), next(designs), baselines, training, knots)
     fit = Result(
         options=options,
         frozen=frozen,

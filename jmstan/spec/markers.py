@@ -14,6 +14,7 @@ from jmstan.formula.bases import BASES
 from jmstan.formula.evaluate import check
 from jmstan.formula.syntax import Name, Node, is_call, names_in, parse, parse_sides, walk
 from jmstan.formula.terms import RandomTerms, Term, expand, factors_of
+from jmstan.spec.drift import DriftTerm, split_drift
 from jmstan.support.errors import InputError, check_names, listing, lists_arguments
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class LinearFormula:
     label: str
     fixed: tuple[Term, ...]
     random: tuple[RandomTerms, ...]
+    drift: DriftTerm | None = None
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
@@ -34,7 +36,9 @@ class LinearFormula:
 
 
 def _linear_formula(label: str, right_side: Node) -> LinearFormula:
-    formula = LinearFormula(label, *expand(right_side))
+    terms, random = expand(right_side)
+    fixed, drift = split_drift(label, terms)
+    formula = LinearFormula(label, fixed, random, drift)
     for factor in formula.factors:
         check(factor)
     for bracket in formula.random:
@@ -98,6 +102,10 @@ class Marker:
     @property
     def factors(self) -> tuple[Node, ...]:
         return tuple(factor for part in self.parts for factor in part.factors)
+
+    @property
+    def drift(self) -> DriftTerm | None:
+        return next((part.drift for part in self.parts if part.drift), None)
 
     @property
     def curve_labels(self) -> tuple[str, ...]:

@@ -43,6 +43,7 @@ class Specification:
         _ = self.id, self.effects_distribution, self.baselines
         self._check_markers()
         self._check_causes()
+        self._check_drifts()
 
     @cached_property
     def marker_list(self) -> tuple[Marker, ...]:
@@ -77,6 +78,26 @@ class Specification:
         errors = parse_distribution("errors", self.errors, ERROR_DISTRIBUTIONS)
         chosen = [(m.name, parse_distribution("family", m.family) if m.family else errors) for m in self.marker_list]
         return tuple(FAMILIES[distribution.name](marker, distribution.df) for marker, distribution in chosen)
+
+    @property
+    def has_drift(self) -> bool:
+        return any(marker.drift for marker in self.marker_list)
+
+    @property
+    def drift_knots(self) -> int | None:
+        """As the formulas give it. All drifts share their knots."""
+        given = {marker.drift.knots for marker in self.marker_list if marker.drift and marker.drift.knots}
+        if len(given) > 1:
+            raise InputError(f"All drifts share their knots, so give one number; found {listing(sorted(given))}.")
+        return next(iter(given), None)
+
+    @cached_property
+    def transients(self) -> tuple[bool, ...]:
+        """By marker: whether visits close in time share an error. Only Gaussian errors integrate out."""
+        return tuple(
+            bool(m.drift and m.drift.transient is not False and family.is_gaussian and not m.censored)
+            for m, family in zip(self.marker_list, self.families, strict=True)
+        )
 
     @cached_property
     def effects_distribution(self) -> Distribution:
@@ -147,6 +168,21 @@ class Specification:
                     raise InputError(f"The parameters of the curve {marker.name} cannot depend on {self.time}.")
         if self.errors != "normal" and all(marker.family for marker in self.marker_list):
             raise InputError(f"errors={self.errors!r} applies to no marker, as each has a family of its own.")
+
+    def _check_drifts(self) -> None:
+        _ = self.drift_knots
+        for marker, has_transient in zip(self.marker_list, self.transients, strict=True):
+            if self.has_drift and (marker.curve_labels or marker.before_followup):
+                kind = "a Curve" if marker.curve_labels else "measured before follow-up"
+                raise InputError(
+                    f"{marker.name} is {kind}, and drift() needs all markers to be linear and measured during "
+                    "follow-up. Remove one or the other."
+                )
+            if marker.drift and marker.drift.transient and not has_transient:
+                raise InputError(
+                    f'{marker.name}: a transient error needs the family "normal", without detection limits. Remove '
+                    "transient = TRUE."
+                )
 
     def _check_causes(self) -> None:
         if len({(cause.entry, cause.exit) for cause in self.causes}) != 1:

@@ -56,6 +56,10 @@ class Family(ABC):
         """The names of the vector that its Stan function gets, fixed ones included. It may have any length."""
         return [f"{self.marker}.{role}" for role in self.roles]
 
+    @property
+    def is_gaussian(self) -> bool:
+        return self.is_additive and not self.heavy_tailed
+
     def default_parameters(self, data: Measurements) -> list[Parameter]:
         """Those parameters, with their starts, bounds and default priors."""
         return []

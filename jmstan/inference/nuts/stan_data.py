@@ -118,8 +118,7 @@ def _visits_for_stan(marker: MarkerTerm) -> MarkerTerm:
     if type(marker.family) is Normal and isinstance(marker.signal, LinearSignal) and not censoring.any():
         return marker.subset(np.empty(0, int))
     order = np.argsort(censoring != 0, kind="stable")
-    subject = marker.data.subject[order]
-    return MarkerTerm(marker.family, marker.data.take(order, subject), marker.signal.take(order, subject))
+    return marker.take(order, marker.data.subject[order])
 
 
 def _approximations(markers: Sequence[MarkerTerm], pilot: Pilot) -> Data:
