@@ -17,6 +17,7 @@ from jmstan.formula.syntax import Node, names_in
 from jmstan.formula.uses import Use, column_uses
 from jmstan.spec.events import Cause, parse_cause
 from jmstan.spec.markers import Curve, Marker
+from jmstan.spec.registry import Dates, Lab, parse_dates, parse_lab
 from jmstan.support.errors import InputError, check_names, listing
 
 
@@ -33,14 +34,16 @@ class Specification:
     errors: str = "normal"
     priors: str | Mapping[str, str] = "default"
     independent_markers: bool = False
+    dates: Mapping[str, Any] | None = None
+    lab: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.time, str) or not isinstance(self.independent_markers, bool):
             raise InputError("time must be a column's name, and independent_markers True or False.")
-        for name in ("markers", "event", "baseline", "priors"):
+        for name in ("markers", "event", "baseline", "priors", "dates", "lab"):
             object.__setattr__(self, name, copy.deepcopy(getattr(self, name)))
         parse_priors(self.priors)
-        _ = self.id, self.effects_distribution, self.baselines
+        _ = self.id, self.effects_distribution, self.baselines, self.calendar, self.lab_columns
         self._check_markers()
         self._check_causes()
         self._check_drifts()
@@ -64,6 +67,14 @@ class Specification:
         names = [cause.name for cause in self.causes]
         check_names("cause", self.baseline, [*names, "kind"])
         return tuple(as_baseline(self.baseline.get(name, "weibull")) for name in names)
+
+    @cached_property
+    def calendar(self) -> Dates | None:
+        return parse_dates(self.dates)
+
+    @cached_property
+    def lab_columns(self) -> Lab | None:
+        return parse_lab(self.lab, [marker.name for marker in self.marker_list])
 
     @property
     def names_causes(self) -> bool:
