@@ -30,8 +30,8 @@ def read_measurements(marker: Marker, family: Family, frame: Frame) -> Measureme
     data = Measurements(frame.subject, response, option_values(marker.trials, frame, 1.0), censoring)
     if (wrong := ~family.allows(data)).any():
         raise InputError(
-            f"A {family.name} marker holds {family.support}, but {marker.response} is {listing(response[wrong])} for "
-            f"{frame.who(wrong)}. Correct these, or write a condition such as I({marker.name} > 1)."
+            f"The {family.name} family takes {family.support}, but {marker.response} is {listing(response[wrong])} "
+            f"for {frame.who(wrong)}. Correct these, or {family.remedy.format(marker=marker.name)}."
         )
     return data
 

@@ -61,6 +61,8 @@ class FrozenModel:
                 random = tuple(Design(bracket.terms, memory) for bracket in formula.random)
                 parts.append(LinearPart(formula.label, Design(formula.fixed, memory), random, effects))
                 effects = parts[-1].effects.stop
+            if family.has_levels:
+                family = replace(family, levels=tuple(memory.bases[marker.name]["levels"]))
             result.append(Trajectory(marker, family, tuple(parts), self.model.time))
         for number, trajectory in enumerate(result):
             if self.knots and (term := trajectory.marker.drift):
@@ -145,9 +147,12 @@ def freeze_designs(model: Specification, cohort: Cohort) -> FrozenModel:
         """A condition on time is a switch, and stays 0 or 1."""
         return is_condition(factor, logical) and model.time not in names_in(factor)
 
-    for marker, visits, memory in zip(model.marker_list, cohort.markers, markers, strict=True):
+    for marker, family, visits, memory in zip(model.marker_list, model.families, cohort.markers, markers, strict=True):
         if not len(visits.time):
             raise InputError(f"{marker.name} has no measurements.")
+        if family.has_levels:
+            levels = family.levels or np.unique(visits.measurements.response).tolist()
+            memory.bases[marker.name] = {"levels": list(levels)}
         for name in set(changing) & set(names_in(*marker.factors)) if marker.curve_labels else ():
             track = cohort.marker_covariates.tracks[name]
             who = name_subjects(cohort.ids[track.subject[track.varies]])

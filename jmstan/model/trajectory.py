@@ -17,6 +17,7 @@ from jmstan.model.drift import Drift
 from jmstan.model.signals import CurveSignal, LinearSignal, Signal
 from jmstan.spec.markers import Curve, Marker
 from jmstan.support.arrays import Array, first_rows, pairs, sum_by
+from jmstan.support.errors import InputError, listing
 from jmstan.support.quadrature import Intervals, gauss_nodes, unit_rule
 
 MOST_AREA_NODES = 8  # on each smooth piece of a design: exact to degree 15
@@ -77,6 +78,12 @@ class Trajectory:
         return covariates.at(subject, as_of, self.columns).assign(self.time, time)
 
     def at_visits(self, visits: MarkerVisits, covariates: Covariates) -> Signal:
+        values, levels = visits.measurements.response, self.family.levels
+        if levels and (new := ~np.isin(values, levels)).any():
+            raise InputError(
+                f"{self.marker.response} is {listing(values[new])} for {visits.frame.who(new)}, but the model's levels "
+                f"are {listing(levels, 20)}. Correct these, or fit with every level in Marker(levels=)."
+            )
         if isinstance(self.marker, Curve):
             return self.value(covariates, visits.frame.subject, visits.time, visits.time)
         return self._drifting(self.parts[0].signal(visits.frame), visits.time)

@@ -68,8 +68,9 @@ def simulate(
         subjects = subjects.assign(**{model.id: np.arange(1, len(subjects) + 1)})
     planned, labels = _planned_visits(model, subjects, times), _training_labels(fit)
     # Only the layout is read. A model learns it from the visits that have a value, and any valid one will do.
-    ones = np.ones(len(planned))
-    planned = planned.assign(**{m.name: np.nan if fit else invert(m.response, ones, {}) for m in model.marker_list})
+    for marker, family in zip(model.marker_list, model.families, strict=True):
+        examples = np.full(len(planned), family.example)
+        planned = planned.assign(**{marker.name: np.nan if fit else invert(marker.response, examples, {})})
     cohort = read_histories(model, planned, subjects, fit.frozen.training.layout if fit else None)
     frozen = fit.frozen if fit else freeze_designs(model, cohort)
     values = _parameters(

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from itertools import pairwise
+from math import isfinite
 from numbers import Real
 from typing import TYPE_CHECKING
 
 from jmstan.components.distributions import parse_distribution
-from jmstan.components.families import FAMILIES
+from jmstan.components.families import FAMILIES, Family
 from jmstan.formula.bases import BASES
 from jmstan.formula.evaluate import check
 from jmstan.formula.syntax import Name, Node, is_call, names_in, parse, parse_sides, walk
@@ -56,6 +58,7 @@ class Marker:
 
     family: the distribution of the measurements; by default the model's `errors`.
     trials: for "binomial", a number or the column that holds it.
+    levels: for "ordinal", its values or codes in increasing order. By default those seen in training.
     lower_limit, upper_limit: detection limits in the data's unit, each a number or a column.
         A value at or beyond its limit is censored there.
     before_followup: the marker is measured before follow-up starts, on a clock of its own.
@@ -65,6 +68,7 @@ class Marker:
     _: KW_ONLY
     family: str | None = None
     trials: int | str | None = None
+    levels: Sequence[float] | None = None
     lower_limit: float | str | None = None
     upper_limit: float | str | None = None
     before_followup: bool = False
@@ -76,8 +80,10 @@ class Marker:
                 f"The left side {self.response} must be one column, or a fixed transformation of one such as "
                 "log(x). Compute anything else in the table; for counts out of a total use trials=."
             )
-        takes_trials = self.family is not None and FAMILIES[parse_distribution("family", self.family).name].takes_trials
-        if takes_trials != (self.trials is not None):
+        family = Family if self.family is None else FAMILIES[parse_distribution("family", self.family).name]
+        if self.levels is not None:
+            self._check_levels(family.has_levels)
+        if family.takes_trials != (self.trials is not None):
             raise InputError(f'{self.name}: trials= and family="binomial" go together.')
         for option in ("trials", "lower_limit", "upper_limit"):
             if not isinstance(getattr(self, option), Real | str | None):
@@ -119,6 +125,18 @@ class Marker:
     @property
     def option_columns(self) -> tuple[str, ...]:
         return tuple(o for o in (self.trials, self.lower_limit, self.upper_limit) if isinstance(o, str))
+
+    def _check_levels(self, has_levels: bool) -> None:
+        if not has_levels:
+            raise InputError(f'{self.name}: levels= needs family="ordinal".')
+        levels = list(self.levels) if isinstance(self.levels, Iterable) else []
+        are_numbers = bool(levels) and all(isinstance(level, Real) and isfinite(level) for level in levels)
+        if not are_numbers or any(low >= high for low, high in pairwise(levels)):
+            raise InputError(
+                f"{self.name}: levels must be numbers in increasing order. For labels, make the column an ordered "
+                "categorical, whose codes are 1, 2, ..."
+            )
+        object.__setattr__(self, "levels", tuple(map(float, levels)))
 
     @cached_property
     def _sides(self) -> tuple[Node, Node]:

@@ -87,8 +87,8 @@ class Specification:
     @cached_property
     def families(self) -> tuple[Family, ...]:
         errors = parse_distribution("errors", self.errors, ERROR_DISTRIBUTIONS)
-        chosen = [(m.name, parse_distribution("family", m.family) if m.family else errors) for m in self.marker_list]
-        return tuple(FAMILIES[distribution.name](marker, distribution.df) for marker, distribution in chosen)
+        chosen = [(m, parse_distribution("family", m.family) if m.family else errors) for m in self.marker_list]
+        return tuple(FAMILIES[each.name](marker.name, each.df, tuple(marker.levels or ())) for marker, each in chosen)
 
     @property
     def has_drift(self) -> bool:

@@ -33,14 +33,18 @@ class Family(ABC):
 
     marker: str
     fixed_df: float | None = None
+    levels: tuple[float, ...] = ()  # if it `has_levels`: those that the marker lists, or else those seen in training
 
     name: ClassVar[str]
     link: ClassVar[str]
     stan_function: ClassVar[str]  # its log likelihood in stan_models/functions/families.stan
     support: ClassVar[str] = "numbers"  # what `allows` accepts, in words
+    remedy: ClassVar[str] = "write a condition such as I({marker} > 1)"  # for other values
+    example: ClassVar[float] = 1.0  # a value that it allows
     roles: ClassVar[tuple[str, ...]] = ()  # its own parameters, which are all positive
     is_additive: ClassVar[bool] = False  # a measurement is the trajectory plus an error with the scale `sigma`
     is_bounded: ClassVar[bool] = False  # on both sides, so no trajectory gives an absurd value
+    has_levels: ClassVar[bool] = False
     takes_limits: ClassVar[bool] = False
     takes_trials: ClassVar[bool] = False
     heavy_tailed: ClassVar[bool] = False
@@ -72,6 +76,10 @@ class Family(ABC):
 
     def allows(self, data: Measurements) -> Array:
         return np.ones(len(data.response), bool)
+
+    def counts(self, data: Measurements) -> Array:
+        """The integers that Stan gets if it `is_discrete`."""
+        return data.response
 
     def log_likelihood(self, data: Measurements, mean: Array, parameters: Parameters, size: int) -> Array:
         """By subject, constants included."""
