@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 
 from jmstan.data.columns import as_typed, is_logical, join_columns, read_column
 from jmstan.data.files.frames import value_labels
+from jmstan.data.lab import is_same_unit, unit_of
 from jmstan.data.labels import check_constants, check_known, check_spelling
 from jmstan.data.schema import LABEL, MISSING_CODES, SHORT_MISSING_CODES, ColumnDescription, Layout, with_codes
 from jmstan.formula.frame import Column, Frame, label, name_subjects
@@ -42,6 +43,12 @@ class CellReader:
             values = as_typed(values)
         if trusted or name == self.model.id:
             return values
+        unit = unit_of(name, table, self.model.id)
+        if unit and description and description.unit and not is_same_unit(unit, description.unit):
+            raise InputError(
+                f"{name} is in {unit}, but was in {description.unit} in training. Convert it; if these are one unit, "
+                f'pass trust="{name}".'
+            )
         if self.layout is not None:
             check_known(name, values, use, description or ColumnDescription(LABEL), ids)
         elif isinstance(values, pd.Categorical):
@@ -65,9 +72,8 @@ class CellReader:
                 listed = table[name].cat.categories if table[name].dtype == "category" else ()
                 declared = with_codes(pd.Categorical([*map(label, listed), *codes]), codes, as_text=True)
                 check_constants(name, values, use, list(declared.categories))
-            descriptions[name] = ColumnDescription.of(
-                values, subject, use, codes, is_logical(table[name]), name in status
-            )
+            description = ColumnDescription.of(values, subject, use, codes, is_logical(table[name]), name in status)
+            descriptions[name] = replace(description, unit=unit_of(name, table, self.model.id, name in self.trust))
         return descriptions
 
     @cached_property

@@ -90,6 +90,13 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def last_visits(self) -> Array:
+        """The time of each subject's last value of any marker, or of its entry if that is later."""
+        last = self.follow_up.entry.astype(float)
+        for visits in (visits for visits in self.markers if not visits.before_followup):
+            np.maximum.at(last, visits.frame.subject, visits.time)
+        return last
+
     def records(self) -> Array:
         """A 64-bit digest of all that is known of each subject but the id, to the precision of a 4-byte float."""
         rows = self.follow_up

@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from jmstan.data.dates import DATE
 from jmstan.formula.frame import Column, as_labels, categorical, label, name_subjects
 from jmstan.support.arrays import Array
 from jmstan.support.errors import InputError, listing
 
-_DATE = re.compile(
-    r"\d{1,4}([-/. ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}\b.*|\d{1,2}[a-z]{3}\d{4}|[a-z]{3,9} \d{1,2},? \d{4}", re.I
-)
 _NUMBER_LIKE = re.compile(r"[<>≤≥=~−+-]*\s*\d[\d.,'\s]*%?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -69,14 +67,15 @@ def as_typed(values: Array) -> Array:
 
 def _dates(name: object) -> InputError:
     return InputError(
-        f"{name} holds dates or durations, and the model needs numbers. Convert it to the time since each "
-        f"subject's time zero, in one unit throughout: ({name} - start).dt.days / 365.25."
+        f"{name} holds dates or durations, and the model needs numbers. Name the column with each subject's time "
+        'zero, and a unit: JointModel(..., dates={"origin": "start", "unit": "years"}). Or convert it: '
+        f"({name} - start).dt.days / 365.25."
     )
 
 
 def _check_is_text(name: object, texts: pd.Series, is_text: Array, codes: Array, ids: Array) -> None:
     words, filled = texts[is_text], texts[texts != ""]
-    if words.map(_DATE.fullmatch).notna().mean() > 0.5:
+    if words.map(DATE.fullmatch).notna().mean() > 0.5:
         raise _dates(name)
     if len(words) < len(filled) or words.map(_NUMBER_LIKE.fullmatch).notna().all():
         raise InputError(

@@ -43,9 +43,9 @@ def check_constants(name: str, values: Column, use: Use, declared: list[str]) ->
         absent = [item for item in constants if not any(names_level(item, level) for level in allowed)]
         if call.function == "%in%" and len(absent) < len(constants):
             # A list may name more than one cohort has, but not a near miss of what it does have.
-            absent = [item for item in absent if isinstance(item, str) and _near(item, others)]
+            absent = [item for item in absent if isinstance(item, str) and nearest_level(item, others)]
         for item in absent:
-            near = _near(label(item), others or levels) if isinstance(item, str) else None
+            near = nearest_level(label(item), others or levels) if isinstance(item, str) else None
             raise InputError(
                 f"{call} looks for {label(item)!r}, which {name} never is. It holds {listing(map(repr, levels), 10)}. "
                 f"{f'Did you mean {near!r}? ' * bool(near)}Use one spelling in the formula and the data; if this "
@@ -80,7 +80,7 @@ def check_known(name: str, values: Column, use: Use, description: ColumnDescript
         )
 
 
-def _near(text: str, levels: list[str]) -> str | None:
+def nearest_level(text: str, levels: list[str]) -> str | None:
     wanted = spelling(text)
     for level in levels[:1000]:
         found = spelling(level)

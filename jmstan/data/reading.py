@@ -320,6 +320,8 @@ class _Reader:
     def _missing(self, name: str, ids: pd.Index, what: str) -> None:
         if len(ids) and "missing" not in self.rules.drop:
             remedy = f"remove those {what}" if self.predicting else f'leave those {what} out with drop="missing"'
+            dates, (*clocks, _) = self.model.calendar, self.model.causes[0].outcome
+            name += f" or {dates.origin}" if dates and name in (self.model.time, *names_in(*clocks)) else ""
             raise InputError(f"{name} is missing for {name_subjects(ids)}. Fill it in, or {remedy}.")
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from jmstan.data.cohort import MarkerVisits
 from jmstan.data.columns import codes_of
+from jmstan.data.lab import unit_column
 from jmstan.spec.model import Specification
 from jmstan.support.arrays import Array, first_rows
 from jmstan.support.errors import InputError, listing
@@ -51,7 +52,7 @@ def check_one_test(
         table = visits.get(name) if isinstance(visits, Mapping) else visits
         if table is None or not table.columns.is_unique or not {name, model.time} <= set(table.columns):
             continue
-        if not (unused := [column for column in table.columns if column not in model.columns]):
+        if not (unused := [column for column in table.columns if column not in (*model.columns, unit_column(name))]):
             continue
         subject = pd.factorize(table[model.id])[0]
         is_numeric = dict(zip(table.columns, map(pd.api.types.is_numeric_dtype, table.dtypes), strict=True))
@@ -68,10 +69,15 @@ def check_one_test(
                 if 1 < len(tests) <= MOST_TESTS and _are_different_tests(
                     subject[rows], time[rows], group[rows], values[rows]
                 ):
+                    way = (
+                        f'Choose with lab={{..., "where": {{"{column}": ...}}}}'
+                        if model.lab_columns
+                        else f'Name the marker after its test, with lab={{"test": "{column}", "value": "{name}"}}'
+                    )
                     raise InputError(
                         f"{name} seems to hold different tests, told apart by {column} ({listing(tests)}): a subject's "
-                        f"values differ far more between them than between visits. Keep the rows of one, or give each "
-                        f'its own column. If they are one marker, pass trust="{name}".'
+                        f"values differ far more between them than between visits. {way} in the model, or keep "
+                        f'the rows of one. If they are one marker, pass trust="{name}".'
                     )
 
 

@@ -64,6 +64,7 @@ class ColumnDescription:
     codes: a Stata or SPSS file's code for each label.
     known: if the column has a closed set of values, their digests.
     numbered: its labels are all numbers.
+    unit: of a marker, if a lab table gave it.
     """
 
     kind: str
@@ -71,6 +72,7 @@ class ColumnDescription:
     known: tuple[str, ...] | None = None
     numbered: bool = False
     range: Range | None = None
+    unit: str | None = None
 
     @classmethod
     def of(

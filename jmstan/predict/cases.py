@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from jmstan.data.cohort import Cohort
+from jmstan.data.dates import elapsed, holds_dates, origins_of, read_origins
+from jmstan.data.groups import by_subject
+from jmstan.data.matching import own_visits
 from jmstan.data.reading import Rules, read_histories, read_recorded_events
-from jmstan.data.sources import Source, Visits, open_tables
-from jmstan.formula.frame import name_subjects
+from jmstan.data.sources import Source, Tables, Visits, open_tables, visit_frames
+from jmstan.formula.frame import label, name_subjects
+from jmstan.formula.syntax import names_in
 from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel
 from jmstan.predict.units import check_column_units, check_visit_times
+from jmstan.spec.model import Specification
 from jmstan.support import limits
 from jmstan.support.arrays import Array, at_most
-from jmstan.support.errors import InputError, check_count, check_names
+from jmstan.support.errors import InputError, check_count
 from jmstan.support.workers import Workers
 
-# One time, several times for everyone, or one for each subject: by id, or as a column's name.
-Landmarks: TypeAlias = float | Iterable[float] | Mapping[Any, float] | pd.Series | str
+# One time, several times for everyone, or one for each subject: by id, as a column's name, as "last" or as a date.
+Landmarks: TypeAlias = float | Iterable[float] | Mapping[Any, float] | pd.Series | str | datetime.date
 Times: TypeAlias = float | Iterable[float]
+LAST = "last"
+OTHERS = "visits of other subjects, not used"
 DRAWS = 128
 BATCH_CASES = 2000
 BATCH_VISITS = 40_000
@@ -87,51 +95,64 @@ class Effort:
 
 
 def read_cases(
-    frozen: FrozenModel, visits: Visits, subjects: Source | None, landmark: Landmarks, rules: Rules
+    frozen: FrozenModel, visits: Visits | None, subjects: Source | None, landmark: Landmarks, rules: Rules
 ) -> Cases:
     """In the order of the subject table."""
     model, layout = frozen.model, frozen.training.layout
-    visits, subjects = open_tables(model, visits, subjects, [landmark] if isinstance(landmark, str) else [])
-    table = subjects if subjects is not None else next(iter(visits.values())) if isinstance(visits, Mapping) else visits
-    if isinstance(landmark, str):
-        check_names("landmark column", [landmark], table.columns)
-        landmark = table[[model.id, landmark]].dropna().drop_duplicates().set_index(model.id)[landmark]
-    elif isinstance(landmark, pd.Series):
-        _check_indexed_by_id(landmark, table, model.id)
-    by_id = pd.Series(landmark) if isinstance(landmark, Mapping | pd.Series) else None
-    times = read_times("landmark", landmark if by_id is None else by_id.to_numpy(), distinct=by_id is None)
-    cohort = read_histories(model, visits, subjects, layout, times.max(), rules.trust)
+    tables, passed_over = own_visits(model, open_new_tables(model, visits, subjects, landmark), rules.trust)
+    frames = [table for table in (tables[1], *visit_frames(tables[0])) if table is not None]
+    is_last = isinstance(landmark, str) and landmark == LAST and not any(LAST in table for table in frames)
+    given = None if is_last else _read_landmarks(model, tables, frames, landmark)
+    cohort = read_histories(model, *tables, layout, np.inf if given is None else given.max(), rules.trust)
+    cohort = replace(cohort, counts={**cohort.counts, **({OTHERS: passed_over} if passed_over else {})})
     if rules.check_units:
-        check_visit_times(frozen, cohort, times.max())
+        # The last visit is the landmark in whatever unit it is, so the visits are judged as if it came first or last.
+        for latest in (0, np.inf) if given is None else (given.max(),):
+            check_visit_times(frozen, cohort, latest)
     check_column_units(frozen, cohort, rules.trust)
-    everyone, events = np.argsort(cohort.position), read_recorded_events(model, table, layout, cohort.ids)
-    if by_id is None:
-        check_size(len(cohort) * len(times))
-        return Cases(cohort, np.repeat(everyone, len(times)), np.tile(times, len(cohort)), rules, events)
-    if by_id.index.has_duplicates:
-        raise InputError(f"There is more than one landmark for {name_subjects(by_id.index[by_id.index.duplicated()])}.")
-    place = by_id.index.get_indexer(cohort.ids)
-    if (place < 0).any():
-        raise InputError(
-            f"There is no landmark for {name_subjects(cohort.ids[place < 0])}. A Series or dict gives one for each "
-            "subject, indexed by id; a list gives the same ones for everyone."
-        )
-    return Cases(cohort, everyone, times[place[everyone]], rules, events)
+    everyone, events = np.argsort(cohort.position), read_recorded_events(model, frames[0], layout, cohort.ids)
+    if isinstance(given, np.ndarray):
+        check_size(len(cohort) * len(given))
+        return Cases(cohort, np.repeat(everyone, len(given)), np.tile(given, len(cohort)), rules, events)
+    times = cohort.last_visits() if given is None else given.loc[cohort.ids.map(label)].to_numpy()
+    return Cases(cohort, everyone, times[everyone], rules, events)
 
 
-def _check_indexed_by_id(landmark: pd.Series, table: pd.DataFrame, id_column: str) -> None:
-    """A table's column is indexed by row, and row numbers can pass for ids."""
-    index, ids = landmark.index, table[id_column]
-    if index.name == id_column or index.has_duplicates or not table.index.isin(index).all():
-        return
-    by_row = landmark.reindex(table.index).to_numpy()
-    is_column = landmark.name in table.columns and np.array_equal(by_row, table[landmark.name])
-    is_by_row = is_column or index.isin(table.index).all() or index.equals(pd.RangeIndex(len(index)))
-    if is_by_row and not np.array_equal(by_row, landmark.reindex(ids).to_numpy()):
-        raise InputError(
-            f"The landmarks' index could be row numbers or {id_column}s. If it is row numbers, put them in a column of "
-            f'the subject table and give its name. If it is {id_column}s, say so: landmark.rename_axis("{id_column}").'
-        )
+def open_new_tables(model: Specification, visits: Visits | None, subjects: Source | None, column: Any = None) -> Tables:
+    """New subjects need no outcome, so a date of exit that cannot be read is no error. `column` may name one more."""
+    outcome = set(names_in(*(cause.exit for cause in model.causes))) - {model.time}
+    outcome -= set(names_in(*(cause.entry for cause in model.causes if cause.entry)))
+    also = [column] if isinstance(column, str) else []
+    return open_tables(model, visits, subjects, also, outcome - set(also))
+
+
+def _read_landmarks(model: Specification, tables: Tables, frames: list[pd.DataFrame], given: Any) -> Array | pd.Series:
+    """The times for everyone, or one for each subject by the label of its id."""
+    ids = pd.concat([table[model.id] for table in (frames[:1] if tables[1] is not None else frames)])
+    ids = pd.Index(ids[~ids.isin([""])].dropna().unique())
+    is_column = isinstance(given, str) and any(given in table for table in frames)
+    if not is_column and not isinstance(given, Mapping | pd.Series):
+        listed = pd.Series(list(given) if np.ndim(given) == 1 else [given], dtype=object)
+        if holds_dates(listed) and len(listed) > 1:
+            raise InputError("landmark takes one date for everyone, or a column of dates, but no list of them.")
+        if holds_dates(listed):
+            given = pd.Series(listed[0], ids.rename(model.id))
+        elif not isinstance(given, str):
+            return read_times("landmark", given)
+    values = by_subject("landmark", given, tables, ids, model.id).rename("landmark")
+    if holds_dates(values):
+        if model.calendar is None:
+            raise InputError("landmark is a date, but the model has no dates=. Give it as a time.")
+        origins = read_origins(model, frames)
+        own = None if origins is None else origins_of(origins, ids.to_series())
+        values = pd.Series(elapsed(model.calendar, values, own), ids)
+        if (early := ~(values >= 0)).any():
+            raise InputError(
+                f"{model.calendar.origin} is missing or after the landmark for {name_subjects(ids[early])}. Leave out "
+                "those who had not started by then."
+            )
+    times = pd.Series(read_times("landmark", values.to_numpy(), distinct=False), ids.map(label))
+    return times[~times.index.duplicated()]
 
 
 def read_times(name: str, given: Any, distinct: bool = True, positive: bool = False) -> Array:

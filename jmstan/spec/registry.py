@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from jmstan.support.errors import InputError, check_names
 
-DAYS_IN = {"minutes": 1 / 1440, "hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+# A year has 365.25 days, and a month a twelfth of that.
+SECONDS_IN = {"minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800, "months": 2_629_800, "years": 31_557_600}
 ORDERS = ("dmy", "mdy", "ymd")
 Code = str | int
 
@@ -24,12 +25,12 @@ class Dates:
     def __post_init__(self) -> None:
         if not isinstance(self.origin, str):
             raise InputError("The origin of dates must be the name of the column with each subject's time zero.")
-        check_names("unit of dates", [self.unit], DAYS_IN)
+        check_names("unit of dates", [self.unit], SECONDS_IN)
         check_names("order of dates", [] if self.order is None else [self.order], ORDERS)
 
     @property
     def counts_time_of_day(self) -> bool:
-        return DAYS_IN[self.unit] < 1
+        return SECONDS_IN[self.unit] < SECONDS_IN["days"]
 
 
 @dataclass(frozen=True)
