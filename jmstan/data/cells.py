@@ -31,7 +31,7 @@ class CellReader:
     trust: Collection[str]
 
     def read(self, table: pd.DataFrame, name: str, ids: Array) -> Column:
-        use, codes, trusted = self.model.uses.get(name, Use()), value_labels(table, name), name in self.trust
+        use, codes, trusted = self.model.uses.get(name, Use()), self._codes(table, name), name in self.trust
         description = self.layout.columns.get(name) if self.layout else None
         has_labels = description is not None and (description.kind == LABEL or bool(description.codes))
         values = read_column(table[name], ids, has_labels or bool(use.levels) or use.compared_with_text)
@@ -67,7 +67,7 @@ class CellReader:
             sources = [(frame, table) for frame, table in zip(frames, tables, strict=True) if name in frame.columns]
             values, use = join_columns([frame.columns[name] for frame, _ in sources]), self.model.uses.get(name, Use())
             subject, table = np.concatenate([frame.subject for frame, _ in sources]), sources[0][1]
-            codes = value_labels(table, name)
+            codes = self._codes(table, name)
             if name not in self.trust and name != self.model.time:
                 listed = table[name].cat.categories if table[name].dtype == "category" else ()
                 declared = with_codes(pd.Categorical([*map(label, listed), *codes]), codes, as_text=True)
@@ -75,6 +75,24 @@ class CellReader:
             description = ColumnDescription.of(values, subject, use, codes, is_logical(table[name]), name in status)
             descriptions[name] = replace(description, unit=unit_of(name, table, self.model.id, name in self.trust))
         return descriptions
+
+    def _codes(self, table: pd.DataFrame, name: str) -> Mapping[str, float]:
+        """A file's codes for its labels. Without any, a marker's ordered categories get their ranks in training."""
+        codes, cells = value_labels(table, name), table[name]
+        is_ranked = any(family.marker == name and family.has_levels for family in self.model.families)
+        if codes or self.layout or not is_ranked or pd.api.types.is_numeric_dtype(cells):
+            return codes
+        is_ordered = cells.dtype == "category" and cells.cat.ordered
+        texts = [label(each).strip() for each in (cells.cat.categories if is_ordered else cells.dropna().unique())]
+        numbers = pd.to_numeric(pd.Series(texts), errors="coerce")
+        if numbers.notna().any() and (not is_ordered or numbers.is_monotonic_increasing):
+            return codes
+        if not is_ordered or numbers.notna().any():
+            raise InputError(
+                f"The order of the levels of {name} is not clear. Give numbers that increase with the level, or words "
+                f"as pd.Categorical({name}, [lowest, ..., highest], ordered=True)."
+            )
+        return {text: float(rank) for rank, text in enumerate(texts, start=1)}
 
     @cached_property
     def _outcome(self) -> tuple[str, ...]:

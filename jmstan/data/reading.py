@@ -283,7 +283,8 @@ class _Reader:
             frame = frame.assign(name, covariates.at(frame.subject, frame.columns[time], [name]).columns[name])
         keys = [codes_of(frame.columns[name]) for name in (*names, *marker.option_columns, marker.name, time)]
         frame = frame.take(np.lexsort((*keys, frame.subject)))
-        measurements = read_measurements(marker, self.model.families[number], self._readable(frame, marker.name))
+        family = self.model.families[number]
+        measurements = read_measurements(marker, family, self._readable(frame, marker.name, family.is_discrete))
         design = replace(frame, columns={name: frame.columns[name] for name in (*names, time, marker.name)})
         visits = MarkerVisits(marker.name, measurements, frame.columns[time], design, marker.before_followup)
         if marker.name not in self.rules.trust:
@@ -291,13 +292,13 @@ class _Reader:
         self.counts[f"{marker.name}: replicates at the same time"] += replicates(visits).sum()
         return visits
 
-    def _readable(self, frame: Frame, name: str) -> Frame:
+    def _readable(self, frame: Frame, name: str, is_whole: bool) -> Frame:
         """An impossible value costs its subject the risk. Its logarithm must not cost the others theirs."""
         limits = self.layout.range_of(name) if self.layout and name not in self.rules.trust else None
         if limits is None:
             return frame
-        values = frame.columns[name]
-        return frame.assign(name, np.where(limits.is_impossible(values), np.ceil(limits.usual[0]), values))
+        values, usual = frame.columns[name], np.ceil(limits.usual[0]) if is_whole else limits.usual[1]
+        return frame.assign(name, np.where(limits.is_impossible(values), usual, values))
 
     def _track(self, name: str, tables: Frames, since: Array, use_visits: bool) -> Track:
         sources = [(tables.subjects, since)]
