@@ -51,7 +51,7 @@ def make_parser() -> ArgumentParser:
     _output(summary)
 
     predict = command("predict", "predict new subjects' risks", fit=_FIT)
-    _tables(predict)
+    _tables(predict, required=False)
     _times(predict, per_subject=True)
     _effort(predict)
     _workers(predict)
@@ -118,7 +118,7 @@ def _tables(parser: ArgumentParser, required: bool = True, prefix: str = "", wha
 
 
 def _times(parser: ArgumentParser, required: bool = True, per_subject: bool = False) -> None:
-    meaning = "one or more times" + ", or the column that holds each subject's" * per_subject
+    meaning = "one or more times" + ", or `last`, a date, or the column that holds each subject's" * per_subject
     parser.add_argument("--landmark", nargs="+", required=required, metavar="S", help=meaning)
     parser.add_argument(
         "--horizon", nargs="+", required=required, metavar="U", help="one or more lengths of the window"

@@ -164,6 +164,8 @@ def batch(given: Namespace) -> None:
 
 def _tables(given: Namespace, model: Specification, prefix: str = "") -> tuple[Any, str | None]:
     files, subjects = getattr(given, f"{prefix}visits"), getattr(given, f"{prefix}subjects")
+    if not files:
+        return None, subjects
     by_marker = dict(
         file.split("=", 1)
         for file in files

@@ -1,6 +1,7 @@
 """Dates, lab tables, the last visit as landmark, and some subjects from a whole table."""
 
 import datetime
+import io
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyreadstat
 import pytest
 
 import jmstan as jm
+from jmstan.cli import main
 from jmstan.data.reading import read_cohort
 from jmstan.data.sources import open_tables
 from tests.models import QUICK, one, small_pbc
@@ -206,3 +208,33 @@ def test_ids_that_fail_to_match_are_refused(fit, style):
     visits, subjects = timed_tables()
     with pytest.raises(jm.InputError, match="one way in both tables"):
         fit.predict(visits.assign(id=visits.id.map(style.format)), one(subjects, 7), landmark=1, horizon=2)
+
+
+def test_batches_refits_folds_and_commands_read_registry_tables(fit, tmp_path, capsys):
+    lab, subjects = registry_tables()
+    # The second centre has the same ids, and other dates.
+    moved = [
+        table.apply(lambda x: x + pd.Timedelta(days=99) if x.dtype.kind == "M" else x) for table in (lab, subjects)
+    ]
+    both = [
+        pd.concat([a.assign(centre="a"), b.assign(centre="b")]) for a, b in zip((lab, subjects), moved, strict=True)
+    ]
+    model = replace(REGISTRY, markers=MARKERS[0], lab={"test": "PARAMCD", "value": "AVAL"})
+    quick = QUICK | {"chains": 1}
+    table = jm.batch(model, tuple(both), tmp_path / "out", by="centre", workers=1, **quick)
+    assert set(table.cohort) == {"a", "b"} and set(table.subjects) == {40}
+    for path in table.file.unique()[-1:]:
+        stored = jm.load(tmp_path / "out" / path)
+        assert stored.frozen.training.layout.columns["bili"].unit == "mg/dL"
+        assert stored.with_data(lab, subjects).refit(*moved, **quick).was_fitted_to(*timed_tables())
+    scores = jm.cross_validate(model, lab, subjects, landmark=1, horizon=3, folds=2, workers=1, **quick)
+    assert set(scores.predictions.id) == set(subjects.id[timed_tables()[1].years > 1])
+
+    fit.save(tmp_path / "fit.nc")
+    lab.to_csv(tmp_path / "lab.csv", index=False)
+    one(subjects, 7).to_csv(tmp_path / "one.csv", index=False)
+    command = ["predict", f"{tmp_path}/fit.nc", "--subjects", f"{tmp_path}/one.csv", "--horizon", "1", "--draws", "16"]
+    for extra, visits in ((["--visits", f"{tmp_path}/lab.csv"], lab), ([], None)):
+        assert main([*command, *extra, "--landmark", "last"]) == 0
+        expected = fit.predict(visits, one(subjects, 7), landmark="last", horizon=1, draws=16)
+        assert pd.read_csv(io.StringIO(capsys.readouterr().out)).risk.item() == pytest.approx(expected.risk.item())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from jmstan.data.sources import Tables, each_table, open_tables
+from jmstan.data.sources import Tables, each_table, open_sources, source_columns, visit_frames
 from jmstan.formula.frame import label, name_subjects, sort_ids
 from jmstan.support.errors import InputError, check_names
 
@@ -19,10 +19,11 @@ def split_tables(models: Sequence[JointModel], sources: Any, by: str) -> dict[st
     """A cohort for each value of a column of the subject table, or of the only table."""
     if isinstance(sources, Mapping):
         raise InputError("With by=, cohorts is one pair (visits, subjects).")
-    model, columns = models[0], [by, *(name for each in models for name in each.columns)]
+    model, columns = models[0], [by, *(name for each in models for name in source_columns(each))]
     given = sources if isinstance(sources, tuple | list) else (sources, None)
-    visits, subjects = open_tables(model, given[0], given[1], columns)
-    frames = list(visits.values()) if isinstance(visits, Mapping) else [visits]
+    # Dates and tests are read later, by each model and within each cohort, as ids may recur among centres.
+    visits, subjects = open_sources(model, given[0], given[1], columns)
+    frames = visit_frames(visits)
     owner = (pd.concat(frames) if subjects is None else subjects).dropna(subset=model.id)
     check_names("column to split by", [by], owner.columns)
     if (blank := owner[by].isna()).any():
