@@ -66,8 +66,10 @@ def mixing_table(draws: Mapping[str, Array]) -> pd.DataFrame:
 def check_draws(
     mixing: pd.DataFrame, statistics: Mapping[str, Array], quadrature_error: float, nodes: int
 ) -> Diagnostics:
-    energy = statistics["energy"]
-    e_bfmi = float((np.mean(np.diff(energy) ** 2, axis=1) / np.maximum(energy.var(axis=1), 1e-300)).min())
+    from arviz_stats.base import array_stats
+
+    with np.errstate(all="ignore"):
+        e_bfmi = float(np.nan_to_num(array_stats.bfmi(statistics["energy"])).min())
     divergences = int(statistics["diverging"].sum())
     # A chain that never moved has no R-hat, which is a failure too.
     r_hat, bulk, tail = mixing.r_hat.fillna(np.inf), mixing.ess_bulk.fillna(0), mixing.ess_tail.fillna(0)

@@ -12,8 +12,8 @@ from jmstan.data.reading import as_names
 from jmstan.stan.engines import ENGINES
 from jmstan.support.errors import InputError, check_count, check_names, listing, lists_arguments
 
-TWO_STAGE_METHODS = ("plug-in", "two-stage", "two-stage-published")
-METHODS = ("nuts", *TWO_STAGE_METHODS)
+# Each with its folder.
+METHODS = {"nuts": "nuts", **dict.fromkeys(["plug-in", "two-stage", "two-stage-published"], "two_stage")}
 MOST_NODES = 64
 MANY_SUBJECTS = 10_000
 # The options that shape the chains, and all that a fit records.

@@ -38,7 +38,7 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
     )
     start, by_name = {row.name: np.array([row.start]) for row in rows}, {row.name: row for row in rows}
     coefficients = [name for marker in likelihood.markers for name in marker.signal.coefficients]
-    # The default priors' pull keeps a weakly identified curve or a separated binary marker in range.
+    # The default priors keep a weakly identified curve or a separated binary marker in range.
     root = centring_matrix([by_name[name] for name in coefficients]).reshape(len(coefficients), len(coefficients))
     root = root / np.array([2.5 * by_name[name].unit for name in coefficients])[:, None]
     origin, is_linear = stack(start, coefficients)[:, 0], all(marker.is_linear for marker in markers)
@@ -99,16 +99,21 @@ def _joint_step(
 
     Also the effects' means and precisions before that change.
     """
-    precision, pull = prior.copy(), np.zeros(prior.shape[:2])
-    cross, information = np.zeros((*pull.shape, len(root))), root.T @ root
+    precision, own_score = prior.copy(), np.zeros(prior.shape[:2])
+    cross, information = np.zeros((*own_score.shape, len(root))), root.T @ root
     score, at, columns = information @ to_origin, slice(0, 0), slice(0, 0)
     for approximation in approximations:
         at = slice(at.stop, at.stop + approximation.Ze.shape[1])
         columns = slice(columns.stop, columns.stop + len(approximation.alpha))
         precision[:, at, at] += approximation.ZZ
-        pull[:, at], cross[:, at, columns] = approximation.Ze, approximation.ZX
+        own_score[:, at], cross[:, at, columns] = approximation.Ze, approximation.ZX
         information[columns, columns] += approximation.XX
         score[columns] += approximation.Xe
     response = np.linalg.solve(precision, cross)
     information -= np.tensordot(cross, response, ((0, 1), (0, 1)))
-    return solve(information, score - np.tensordot(pull, response, 2)), response, solve(precision, pull), precision
+    return (
+        solve(information, score - np.tensordot(own_score, response, 2)),
+        response,
+        solve(precision, own_score),
+        precision,
+    )

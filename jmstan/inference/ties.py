@@ -12,6 +12,7 @@ from jmstan.formula.syntax import names_in
 from jmstan.model.frozen import FrozenModel
 from jmstan.support.arrays import pairs
 from jmstan.support.errors import InputError
+from jmstan.support.risk_sets import RiskSets
 
 # Of those at risk at an event, the share that has it at the same time. The bias is a few times that share.
 LARGEST_SHARE = 0.01
@@ -26,9 +27,9 @@ def check_ties(frozen: FrozenModel, cohort: Cohort, trust: Iterable[str]) -> Non
         if not isinstance(hazard.baseline, Cox) or set(columns) & set(trust):
             continue
         stratum = hazard.stratum(cohort, rows.subject, rows.start)
-        starts, stops = (pairs(stratum, time.astype(np.float32)) for time in (rows.start, rows.stop))
-        times, tied = np.unique(stops[rows.cause == hazard.number], return_counts=True)
-        at_risk = np.searchsorted(np.sort(starts), times) - np.searchsorted(np.sort(stops), times)
+        start, stop = rows.start.astype(np.float32), rows.stop.astype(np.float32)
+        times, tied = np.unique(pairs(stratum, stop)[rows.cause == hazard.number], return_counts=True)
+        at_risk = RiskSets.of(times, stratum, start, stop).sums(np.ones(len(stop)))
         share = np.average((tied - 1) / np.maximum(at_risk, tied), weights=tied)
         if share > LARGEST_SHARE and share * np.sqrt(tied.sum()) > LARGEST_SHIFT:
             raise InputError(

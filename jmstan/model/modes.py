@@ -8,8 +8,7 @@ import numpy as np
 
 from jmstan.model.likelihood import Likelihood
 from jmstan.support.arrays import Array, Parameters, cross_by, sum_by
-
-HALVINGS = 20
+from jmstan.support.newton import maximise
 
 
 def log_joint_at(likelihood: Likelihood, parameters: Parameters, effects: Array) -> Array:
@@ -25,9 +24,9 @@ def scoring_system(
     """
     size, column = likelihood.size, effects[..., None, None]
     inverse = np.linalg.inv(likelihood.distribution.covariance(parameters)[0])
-    pull = effects @ inverse
-    weight = likelihood.distribution.weight(parameters, (pull * effects).sum(axis=1))[:, None]
-    gradient, precision = -weight * pull, weight[:, :, None] * inverse
+    prior_score = effects @ inverse
+    weight = likelihood.distribution.weight(parameters, (prior_score * effects).sum(axis=1))[:, None]
+    gradient, precision = -weight * prior_score, weight[:, :, None] * inverse
 
     def add(subject: Array, slopes: Array, score: Array, curvature: Array, at: slice) -> None:
         gradient[:, at] += sum_by(subject, slopes * score[:, None], size)
@@ -48,7 +47,7 @@ def scoring_system(
         gradient += sum_by(events.points.subject, events.predictor.effect_slopes(parameters, effects), size)
     # A wild history can overflow or make the system singular; such a subject falls back on the prior's.
     broken = ~np.isfinite(precision).all(axis=(1, 2)) | ~np.isfinite(gradient).all(axis=1)
-    gradient[broken], precision[broken] = -pull[broken], inverse
+    gradient[broken], precision[broken] = -prior_score[broken], inverse
     return gradient, precision * (1 + 1e-10 * np.eye(len(inverse)))
 
 
@@ -59,32 +58,21 @@ def solve(matrices: Array, vectors: Array) -> Array:
 def find_modes(
     likelihood: Likelihood, parameters: Parameters, start: Array, steps: int = 50, tolerance: float = 0.03
 ) -> tuple[Array, Array, Array]:
-    """Climb from `start` until a step is under `tolerance` SDs. Gives the modes, precisions and log densities.
+    """Climb from `start` until a step is under `tolerance` SDs. Gives the modes, precisions and log densities."""
+    precisions, parts = np.empty((*start.shape, start.shape[1])), {np.arange(len(start)).tobytes(): likelihood}
 
-    Each subject stops by itself, so its result does not depend on the others.
-    """
+    def part(chosen: Array) -> Likelihood:
+        if (key := chosen.tobytes()) not in parts:
+            if len(parts) > 1:
+                parts.popitem()
+            parts[key] = likelihood.subset(chosen)
+        return parts[key]
+
+    def direction(effects: Array, chosen: Array) -> tuple[Array, Array]:
+        gradient, precisions[chosen] = scoring_system(part(chosen), parameters, effects)
+        step = solve(precisions[chosen], gradient)
+        return step, ~((step * gradient).sum(axis=1) > tolerance**2)
+
     with np.errstate(all="ignore"):
-        modes, heights = start.copy(), log_joint_at(likelihood, parameters, start)
-        precisions = np.empty((*start.shape, start.shape[1]))
-        active, part = np.arange(likelihood.size), likelihood
-        for _ in range(steps):
-            gradient, precisions[active] = scoring_system(part, parameters, modes[active])
-            step = solve(precisions[active], gradient)
-            moving = np.flatnonzero((step * gradient).sum(axis=1) > tolerance**2)
-            if not len(moving):
-                break
-            if len(moving) < len(active):
-                active, part, step = active[moving], part.subset(moving), step[moving]
-            trying, trial = active, part
-            for _ in range(HALVINGS):
-                reached = log_joint_at(trial, parameters, modes[trying] + step)
-                better = reached >= heights[trying]
-                modes[trying[better]] += step[better]
-                heights[trying[better]] = reached[better]
-                if better.all():
-                    break
-                trying, trial, step = trying[~better], trial.subset(np.flatnonzero(~better)), step[~better] / 2
-            else:
-                stuck = np.isin(active, trying)
-                active, part = active[~stuck], part.subset(np.flatnonzero(~stuck))
+        modes, heights, _ = maximise(start, direction, lambda x, rows: log_joint_at(part(rows), parameters, x), steps)
     return modes, precisions, heights

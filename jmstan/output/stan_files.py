@@ -15,6 +15,7 @@ import numpy as np
 from jmstan.data.sources import Source, Visits
 from jmstan.formula.frame import sort_ids
 from jmstan.inference.fitting import prepare, read_training
+from jmstan.inference.nuts.posterior import StanPosterior
 from jmstan.inference.nuts.sampling import warm_up
 from jmstan.inference.nuts.warmup import Sampler
 from jmstan.inference.options import FitOptions
@@ -81,9 +82,9 @@ def to_stan(
     with one_blas_thread():
         posterior = _in_order_of_id(prepare(model, cohort, settings)[0])
         try:
-            contents = _fast(posterior, settings) if fast else _plain(posterior)
+            contents = _fast(StanPosterior.over(posterior), settings) if fast else _plain(posterior)
         except NotCovered as reason:
-            contents, lacking = _fast(posterior, settings), str(reason)
+            contents, lacking = _fast(StanPosterior.over(posterior), settings), str(reason)
     _check_folder(folder, overwrite)  # again, as a large cohort's warm-up leaves time for an edit
     folder.mkdir(parents=True, exist_ok=True)
     files = {"model.stan": _signed(_legend(contents.names) + contents.source).encode()}
@@ -138,13 +139,13 @@ def _by_line(data: Mapping[str, Any]) -> bytes:
     return b"{\n" + b",\n".join(to_json(name) + b": " + to_json(value) for name, value in data.items()) + b"\n}\n"
 
 
-def _fast(posterior: Posterior, options: FitOptions) -> _Contents:
+def _fast(posterior: StanPosterior, options: FitOptions) -> _Contents:
     """Its data include a change of variables and the number of nodes, which a fit's warm-up learns."""
     source = stan_source(posterior.frozen)
     with progress_bar(options.progress, total=options.warmup, unit="draw") as bar:
         rng = np.random.default_rng(options.seed)
         sampler = Sampler(posterior, make_engine(options.engine, source), options, rng, bar)
-        tuning = warm_up(sampler, {}).tuning.hastened(1.0)
+        tuning = warm_up(sampler, {}).tuning.sped_up(1.0)
     data = as_json(posterior.stan_data(tuning.whitening, tuning.nodes, tuning.guide)).encode()
     table, names = posterior.table, dict[str, str]()
     lines = ["matrix[q, q] Sigma = inverse_spd(crossprod(W));"]

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 import jmstan as jm
 from jmstan.data.reading import read_cohort
 from jmstan.inference.fitting import prepare
+from jmstan.inference.nuts.posterior import StanPosterior
 from tests.models import LINE, QUICK, pbc_model, rich_pbc, small_pbc, start_stop
 
 
 def stan_data(model, visits, subjects=None):
     """All that the sampler sees."""
-    posterior = prepare(model, read_cohort(model, visits, subjects), jm.FitOptions())[0]
+    posterior = StanPosterior.over(prepare(model, read_cohort(model, visits, subjects), jm.FitOptions())[0])
     return posterior.stan_data(posterior.rough_whitening(), 4, posterior.rough_parameters)
 
 

@@ -14,7 +14,8 @@ import jmstan as jm
 from jmstan.components.associations import ASSOCIATIONS
 from jmstan.data.reading import read_cohort
 from jmstan.inference.fitting import prepare
-from jmstan.inference.two_stage.methods import pool
+from jmstan.inference.nuts.posterior import StanPosterior
+from jmstan.inference.two_stage.method import pool
 from jmstan.inference.two_stage.mixed_model import fit_mixed_model
 from jmstan.model.trajectory import Course
 from jmstan.stan.engines import make_engine
@@ -98,7 +99,7 @@ def test_corners_are_the_same_in_stan(engine="stanli"):
 def unexpected_events(marker, engine):
     """Stan's gradient by the log rate, where a tiny SD holds every effect at zero."""
     model = pbc_model("value(bili) + slope(bili)", marker, priors={"baseline.log_rate": "normal(0, 5)"})
-    posterior = posterior_of(model, *small_pbc(30))
+    posterior = StanPosterior.over(posterior_of(model, *small_pbc(30)))
     values = dict(zip(posterior.reported, np.array([[0.5], [0.1], [0.05], [1.0], [1e-9]]), strict=False))
     values |= {"event.value(bili)": np.array([0.7]), "event.slope(bili)": np.array([2.0])}
     whitening = replace(posterior.rough_whitening(), location=posterior.table.unconstrain(values))
@@ -228,7 +229,11 @@ def test_plug_in_is_an_outside_regression_on_the_modes(outcome):
         theirs, names = sm.Logit(rows.failure.to_numpy(), sm.add_constant(phi)).fit(disp=0), ["event.Intercept", *GAMMA]
     else:
         theirs, names = sm.PHReg(rows.years.to_numpy(), phi, rows.failure.to_numpy(), ties="breslow").fit(), GAMMA
-    ours = model.fit(visits, subjects, method="plug-in", seed=1, trust="years").summary().loc[names]
+    ours = (
+        model.fit(visits, subjects, method="plug-in", seed=1, trust=["years"] * (outcome == "tied cox"))
+        .summary()
+        .loc[names]
+    )
     np.testing.assert_allclose(ours[["mean", "sd"]].T, [theirs.params, theirs.bse], atol=1e-5)
 
 

@@ -22,7 +22,7 @@ def test_summary_has_the_documented_rows_and_columns(robust_fit):
         *("sd(bili.Intercept)", "sd(bili.year)", "cor(bili.Intercept, bili.year)"),
         *("event.trt", "event.age", "event.value(bili)", "event.slope(bili)"),
     }
-    assert robust_fit.idata.posterior["event.age"].sizes == {"chain": 4, "draw": 1000}
+    assert robust_fit.idata.posterior["event.age"].sizes == {"chain": 4, "draw": len(robust_fit.draws)}
     assert not robust_fit.idata.sample_stats["diverging"].any()
     assert robust_fit.hazard_ratios().loc["event.age", "ratio"] == pytest.approx(
         np.exp(summary.loc["event.age", "q50"])
@@ -70,12 +70,14 @@ def test_slow_mixing_lengthens_the_trajectories_and_keeps_the_posterior(normal_f
 
 def test_a_change_of_pace_leaves_the_chains_where_they_are():
     rng = np.random.default_rng(1)
-    whitening = replace(Whitening.plain(np.ones(3), rng.normal(size=(3, 3)), 5, 2), shear=rng.normal(size=(5, 2, 3)))
+    whitening = replace(
+        Whitening.plain(np.ones(3), rng.normal(size=(3, 3)), 5, 2), mean_slopes=rng.normal(size=(5, 2, 3))
+    )
     before = tuning.Tuning(whitening, rng.normal(size=(4, 13)), 0.1, 3, 4, {})
     hasty = before.shortened(1.1, True, 10)
     for after in (hasty, hasty.lengthened(), hasty.lengthened(step=0.7)):
-        assert after.haste > 1
-        for name in ("scale", "shear"):
+        assert after.speed_up > 1
+        for name in ("scale", "mean_slopes"):
             moved, still = (getattr(each.whitening, name) @ each.positions[:, :3].T for each in (after, before))
             np.testing.assert_allclose(moved, still)
 
@@ -128,7 +130,7 @@ def test_odd_outcomes_converge(layout, baseline):
     )
     assert (
         jm.JointModel(LINE, "Surv(years, death) ~ value(bili)", "year", baseline=baseline)
-        .fit(visits, odd, seed=1, draws=400)
+        .fit(visits, odd, seed=1, draws=400, trust="years")
         .converged
     )
 
@@ -144,7 +146,9 @@ def test_every_option_fits_predicts_checks_saves_and_simulates(name, tmp_path):
     fit = model.fit(visits, subjects, **QUICK | {"draws": 20, "warmup": 30})
     some = visits[visits.id <= 4], subjects[subjects.id <= 4]
     risks = fit.predict(*some, landmark=9, horizon=[1, 3], draws=16)
-    assert risks.risk.between(0, 1).all()
+    assert (
+        risks.risk.between(0, 1) ^ risks.flag.str.contains("a Cox baseline has no hazard")
+    ).all() and risks.risk.any()
     assert fit.forecast(*some, landmark=9, times=[9, 10], draws=16).drop(columns="flag").notna().all(axis=None)
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(

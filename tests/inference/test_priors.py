@@ -7,6 +7,7 @@ from scipy import stats
 import jmstan as jm
 from jmstan.data.reading import read_cohort
 from jmstan.inference.fitting import prepare
+from jmstan.inference.nuts.posterior import StanPosterior
 from jmstan.stan.engines import make_engine
 from jmstan.stan.program import stan_source
 from tests.models import pbc_model, small_pbc
@@ -31,7 +32,7 @@ def test_default_priors_give_one_posterior_in_any_unit(baseline, response, time,
     model = pbc_model("value(bili) + slope(bili) + value(bili):trt", markers, baseline=baseline, errors="t")
     gradients = []
     for tables in (small_pbc(), converted(*small_pbc(), time, marker, age)):
-        posterior = prepare(model, read_cohort(model, *tables), jm.FitOptions())[0]
+        posterior = StanPosterior.over(prepare(model, read_cohort(model, *tables), jm.FitOptions())[0])
         whitening = posterior.rough_whitening()
         points = np.random.default_rng(1).normal(0, 0.5, (2, whitening.dimension))
         with make_engine("stanli", stan_source(posterior.frozen))(

@@ -11,7 +11,7 @@ from scipy import integrate, stats
 import jmstan as jm
 from jmstan.data.reading import read_cohort
 from jmstan.inference.nuts.integration import Integrals
-from jmstan.inference.posterior import Posterior
+from jmstan.inference.nuts.posterior import StanPosterior
 from jmstan.model.frozen import freeze
 from jmstan.stan.engines import make_engine
 from jmstan.stan.plain import plain_program
@@ -81,7 +81,7 @@ def posterior_of(model):
         visits, subjects = jm.datasets.perfusion(20, 0.04)
         subjects = subjects.assign(age=np.arange(20) % 7 + 40, entry=subjects.years * (np.arange(20) % 3) / 4)
     cohort = read_cohort(model, visits, subjects)
-    return Posterior.of(freeze(model, cohort), cohort)
+    return StanPosterior.of(freeze(model, cohort), cohort)
 
 
 def latent_given_the_rest(file, posterior, parameters, effects, values, data, latent):

@@ -9,7 +9,7 @@ from scipy import stats
 from jmstan.components.priors import parse_priors
 from jmstan.data.reading import read_cohort
 from jmstan.inference.nuts.integration import Integrals
-from jmstan.inference.posterior import Posterior
+from jmstan.inference.nuts.posterior import StanPosterior
 from jmstan.model.frozen import freeze
 from jmstan.model.likelihood import Likelihood
 from jmstan.stan.engines import make_engine
@@ -41,7 +41,7 @@ def set_up(name):
     """A posterior with an arbitrary whitening, which must not matter, and three points."""
     model = MODELS[name]
     cohort = read_cohort(model, *tables_for(model, 24))
-    posterior = Posterior.of(freeze(model, cohort), cohort)
+    posterior = StanPosterior.of(freeze(model, cohort), cohort)
     rng, plain = np.random.default_rng(1), posterior.rough_whitening()
 
     def noise(like):
@@ -51,9 +51,9 @@ def set_up(name):
         plain,
         scale=plain.scale @ (np.eye(len(plain.scale)) + noise(plain.scale)) / 4,
         shift=noise(plain.shift),
-        stretch=1 + noise(plain.stretch),
-        shear=noise(plain.shear),
-        swell=noise(plain.swell) / 3,
+        effect_scale=1 + noise(plain.effect_scale),
+        mean_slopes=noise(plain.mean_slopes),
+        sd_slopes=noise(plain.sd_slopes) / 3,
     )
     data = posterior.stan_data(whitening, NODES, posterior.rough_parameters)
     return posterior, data, rng.normal(0, 0.7, (3, whitening.dimension))

@@ -8,8 +8,8 @@ import stanli
 
 from jmstan.components.families.normal import Normal
 from jmstan.components.priors import Prior
+from jmstan.inference.nuts.posterior import StanPosterior
 from jmstan.inference.nuts.stan_data import parameter_data
-from jmstan.inference.posterior import Posterior
 from jmstan.stan.engines.base import STATISTICS, Run, as_json
 from jmstan.stan.schema import Field, Schema
 from jmstan.stan.source import FAST, option_number, read_program
@@ -63,7 +63,7 @@ def test_unknown_names_are_refused_in_python(poisson, monkeypatch):
         option_number("family", "weibull_baseline")
     monkeypatch.setattr(Normal, "stan_function", "absent_marker")
     with pytest.raises(LookupError, match="no line for absent_marker"):
-        Posterior.of(posterior.frozen, posterior.cohort).all_gaussian  # noqa: B018
+        StanPosterior.of(posterior.frozen, posterior.cohort).all_gaussian  # noqa: B018
 
 
 @pytest.mark.parametrize("field", ["family", "prior_family", "prior_on", "baseline", "curve_of"])

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy import optimize
 
 from jmstan.support.arrays import Array, pairs
+from jmstan.support.risk_sets import RiskSets
 
 # A normal prior on each coefficient, per SD of its feature. It keeps those of a level without events, or of
 # collinear features, finite, and is too wide to shrink any other.
@@ -69,10 +69,9 @@ class PartialLikelihood:
 
     def _information(self, estimate: Array) -> Array:
         relative, totals, means = self._moments(estimate)
-        (entered, last), (tie, share) = self._bounds, self._ties
-        running = np.r_[0, pd.Series(1 / totals).groupby(self.terms.real).cumsum()]
-        exposure = running[last] - running[entered]
-        exposure[self.event] -= np.bincount(tie, share / totals)[last[self.event]]
+        tie, share = self._ties
+        exposure = self._sets.over_rows(1 / totals)
+        exposure[self.event] -= np.bincount(tie, share / totals)[self._sets.last[self.event]]
         squares = (self.features.T * relative * exposure) @ self.features
         return squares - means.T @ means + np.eye(len(estimate)) / PRIOR_SD**2
 
@@ -84,14 +83,12 @@ class PartialLikelihood:
 
     def _sums(self, values: Array) -> Array:
         """Over each term's risk set. Efron: the kth of d tied events leaves out k / d of those events' values."""
-        (entered, last), (tie, share), size = self._bounds, self._ties, len(self.terms) + 1
-        changes = np.bincount(last, values, size) - np.bincount(entered, values, size)
-        at_risk = pd.Series(changes[:0:-1]).groupby(self.terms.real[::-1]).cumsum().to_numpy()[::-1]
-        return at_risk - share * np.bincount(last[self.event], values[self.event])[tie]
+        tie, share = self._ties
+        return self._sets.sums(values) - share * np.bincount(self._sets.last[self.event], values[self.event])[tie]
 
     def _separates(self, estimate: Array) -> bool:
         """Whether every event ranks above all who outlive it, so that the likelihood rises without end."""
-        (first, last), linear = self._spans, self.features @ estimate
+        first, last, linear = self._sets.first, self._sets.last, self.features @ estimate
         for row in np.flatnonzero(self.event):
             outlive = (first < last[row]) & (last - self.event >= last[row])
             if (linear[outlive] >= linear[row]).any():
@@ -99,20 +96,8 @@ class PartialLikelihood:
         return True
 
     @cached_property
-    def _spans(self) -> tuple[Array, Array]:
-        """The first and the last (exclusive) term for which each row is at risk."""
-        first, last = (np.searchsorted(self.terms, pairs(self.stratum, t), "right") for t in (self.start, self.stop))
-        return first, last
-
-    @cached_property
-    def _bounds(self) -> tuple[Array, Array]:
-        """The spans for running sums within strata, with 0 for an end that needs none.
-
-        Sums over all strata would be subtracted from each other, and one extreme row would then swamp the rest.
-        """
-        first, last = self._spans
-        late = (first > 0) & (self.terms.real[first - 1] == self.stratum)
-        return first * (late & (last > first)), last * (last > first)
+    def _sets(self) -> RiskSets:
+        return RiskSets.of(self.terms, self.stratum, self.start, self.stop)
 
     @cached_property
     def _ties(self) -> tuple[Array, Array]:

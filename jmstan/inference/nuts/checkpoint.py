@@ -82,7 +82,7 @@ class Checkpoint:
                 "thinning": draws.thinning,
             },
             **{"target_accept": progress.target_accept, "factor": progress.factor, "mends": progress.mends},
-            "tuning": {name: getattr(tuning, name) for name in ("step_size", "max_depth", "nodes", "haste")},
+            "tuning": {name: getattr(tuning, name) for name in ("step_size", "max_depth", "nodes", "speed_up")},
             "groups": {group: list(arrays) for group, arrays in groups.items()},
         }
         flat = {f"{group}{k}": x for group, arrays in groups.items() for k, x in enumerate(arrays.values())}

@@ -169,7 +169,7 @@ def _mend(sampler: Sampler, progress: Progress, found: Diagnostics) -> Progress 
         return restart(f"{nodes} nodes", replace(tuning, nodes=nodes), progress.target_accept)
     are_few = 0 < (found.divergences or 0) < FEW_DIVERGENCES * draws.size
     if are_few and tuning.max_depth < FULL_DEPTH and progress.target_accept < SHORTER_ACCEPT and not is_stuck:
-        # Haste is the usual cause, and giving some of it up needs no new warm-up.
+        # The speed-up is the usual cause, and giving some of it up needs no new warm-up.
         return restart("a smaller step", tuning.lengthened(step=SHORTER_STEP), SHORTER_ACCEPT)
     if (accept := _next_accept(progress)) and found.divergences:
         return restart(f"a smaller step (acceptance {accept})", sampler.tune(tuning, accept, careful=True), accept)

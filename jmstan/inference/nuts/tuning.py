@@ -1,4 +1,4 @@
-"""The kernel's settings, and how its step size, trajectory length and haste go together."""
+"""The kernel's settings, and how its step size, trajectory length and speed_up go together."""
 
 from __future__ import annotations
 
@@ -10,8 +10,12 @@ from jmstan.inference.nuts.whitening import Whitening
 from jmstan.support.arrays import Array, Parameters
 
 FULL_DEPTH = 10
-# By how tangled the effects are with the parameters: how far they must travel in one draw, in posterior SDs.
-# The first distance is for Gaussian markers and effects. Their tangle overstates the need, as a large cohort's few
+# Leapfrog's best step for a standard normal is this over the fourth root of its dimension. Ours is not quite normal.
+IDEAL_STEP, MARGIN = 1.5, 0.85
+# In SDs. NUTS picks a point about a third along a capped trajectory, which is then a quarter turn from the start.
+PARAMETER_TRAVEL = 4.3
+# By how strongly the parameters depend on the effects: how far those must travel in one draw, in SDs.
+# The first distance is for Gaussian markers and effects. Their dependence overstates the need, as a large cohort's few
 # outliers inflate it.
 TRAVEL = {2.0: (0.5, 1.5), 3.5: (0.5, 3.0)}
 
@@ -26,35 +30,37 @@ class Tuning:
     max_depth: int
     nodes: int
     guide: Parameters  # rough values, which place the nodes
-    haste: float = 1.0  # how many times as fast as the effects the parameters move
+    speed_up: float = 1.0  # how many times as fast as the effects the parameters move
 
-    def shortened(self, tangle: float, is_gaussian: bool, deepest: int) -> Tuning:
+    def shortened(self, dependence: float, is_gaussian: bool, deepest: int) -> Tuning:
         """Cap the trajectories, and move the few population parameters faster than the many effects.
 
         The effects' number sets the step size, so NUTS alone would walk them all the way to a U-turn for each
         draw. Where the parameters hardly depend on the effects, that is not needed. The kernel stays exact.
         """
-        travel = next((distances[not is_gaussian] for limit, distances in TRAVEL.items() if tangle < limit), None)
+        travel = next((distances[not is_gaussian] for limit, distances in TRAVEL.items() if dependence < limit), None)
         if travel is None:
             return replace(self, max_depth=deepest)
         depth = min(depth_for(travel, self.step_size), deepest)
-        stable = 0.85 * 1.5 * len(self.whitening.location) ** -0.25
-        return replace(self.hastened(min(4.3 / (2**depth - 1), stable) / self.step_size), max_depth=depth)
+        stable = MARGIN * IDEAL_STEP * len(self.whitening.location) ** -0.25
+        return replace(self.sped_up(min(PARAMETER_TRAVEL / (2**depth - 1), stable) / self.step_size), max_depth=depth)
 
     def lengthened(self, step: float = 1.0) -> Tuning:
         """Twice as many steps, each `step` times as long for the effects and half as long for the parameters."""
-        slower = self.hastened(self.haste / 2 / step)
+        slower = self.sped_up(self.speed_up / 2 / step)
         return replace(slower, max_depth=self.max_depth + 1, step_size=self.step_size * step)
 
-    def hastened(self, haste: float) -> Tuning:
-        haste, positions = max(haste, 1.0), self.positions.copy()
-        positions[:, : len(self.whitening.location)] /= haste / self.haste
-        return replace(self, whitening=self.whitening.hastened(haste / self.haste), positions=positions, haste=haste)
+    def sped_up(self, speed_up: float) -> Tuning:
+        speed_up, positions = max(speed_up, 1.0), self.positions.copy()
+        positions[:, : len(self.whitening.location)] /= speed_up / self.speed_up
+        return replace(
+            self, whitening=self.whitening.sped_up(speed_up / self.speed_up), positions=positions, speed_up=speed_up
+        )
 
 
 def ideal_step(dimension: int) -> float:
     """About what a standard normal of this dimension allows."""
-    return min(1.5 * dimension**-0.25, 0.5)
+    return min(IDEAL_STEP * dimension**-0.25, 0.5)
 
 
 def depth_for(distance: float, step_size: float) -> int:

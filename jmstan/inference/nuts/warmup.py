@@ -11,10 +11,10 @@ import numpy as np
 from tqdm import tqdm
 
 from jmstan.inference.nuts.integration import Integrals, enough_nodes, for_checks
+from jmstan.inference.nuts.posterior import StanPosterior
 from jmstan.inference.nuts.tuning import FULL_DEPTH, Tuning, depth_for, ideal_step
 from jmstan.inference.nuts.whitening import at_the_mode, refine
 from jmstan.inference.options import FitOptions
-from jmstan.inference.posterior import Posterior
 from jmstan.stan.engines.base import Engine, Nuts, Run, Target
 from jmstan.support.arrays import Array, Parameters, average_draws
 from jmstan.support.errors import EngineError
@@ -24,8 +24,8 @@ DISPERSION = 2.0
 MOST_ROUNDS = 8
 ROUGH = 3.0  # a quadrature error, in SDs, past which the chains are exploring another posterior
 SETTLED = 3.0
-# A curve past this tangle mixes so slowly that its rounds are twice as long, and go on until it moves less.
-TANGLED_CURVE, CURVE_SETTLED = 2.0, 1.0
+# A curve past this dependence mixes so slowly that its rounds are twice as long, and go on until it moves less.
+DEPENDENT_CURVE, CURVE_SETTLED = 2.0, 1.0
 WARM_DEPTH = 4
 # At how many draws a round takes the Hessian: to learn the effects' means, also their SDs, and both for a curve, whose
 # curvature differs far more between draws.
@@ -38,7 +38,7 @@ CURVE_WARM_DEPTH = 6
 
 @dataclass(frozen=True)
 class Sampler:
-    posterior: Posterior
+    posterior: StanPosterior
     engine: Engine
     options: FitOptions
     rng: np.random.Generator
@@ -91,7 +91,7 @@ class Sampler:
         adapt = third * 3 // 10
         draws = max(third - adapt, -(-max(2 * third, 3 * len(posterior.table.free)) // options.chains))
         deepest = depth_for(12, ideal_step(tuning.whitening.dimension)) if careful else WARM_DEPTH
-        tuning = replace(tuning.hastened(1.0), max_depth=deepest)
+        tuning = replace(tuning.sped_up(1.0), max_depth=deepest)
         usual = draws
         for number in range(MOST_ROUNDS):
             self.bar.total += adapt + draws if number > 1 or careful else draws - usual
@@ -103,24 +103,26 @@ class Sampler:
                 del run  # the rest of it is as large again
                 if check_nodes and Integrals(posterior, tuning.nodes, tuning.guide).error(parameters, effects) > ROUGH:
                     raise EngineError(f"The hazard is too steep to integrate with {tuning.nodes} nodes.")
-                swells = number > 0 and not posterior.all_gaussian and (posterior.has_curves or not careful)
-                hessians = (CURVE_HESSIANS if posterior.has_curves else SD_HESSIANS) if swells else MEAN_HESSIANS
-                refined = refine(target, tuning.whitening, positions, swells, tuning.haste, hessians)
-            tangle = np.inf if careful else refined.tangle
-            tuning = replace(tuning, whitening=refined.whitening, positions=refined.positions, guide=guide, haste=1.0)
+                varies_sd = number > 0 and not posterior.all_gaussian and (posterior.has_curves or not careful)
+                hessians = (CURVE_HESSIANS if posterior.has_curves else SD_HESSIANS) if varies_sd else MEAN_HESSIANS
+                refined = refine(target, tuning.whitening, positions, varies_sd, tuning.speed_up, hessians)
+            dependence = np.inf if careful else refined.dependence
+            tuning = replace(
+                tuning, whitening=refined.whitening, positions=refined.positions, guide=guide, speed_up=1.0
+            )
             del positions
-            is_hard = posterior.has_curves and refined.tangle > TANGLED_CURVE
+            is_hard = posterior.has_curves and refined.dependence > DEPENDENT_CURVE
             if number > 0 and refined.moved < (CURVE_SETTLED if is_hard else SETTLED):
                 break
             if is_hard:
                 draws = usual if careful else 2 * usual
                 tuning = replace(tuning, max_depth=min(self.full_depth(tuning), CURVE_WARM_DEPTH))
             else:
-                tuning = tuning.shortened(tangle, posterior.all_gaussian, deepest)
+                tuning = tuning.shortened(dependence, posterior.all_gaussian, deepest)
         if options.nodes is None:
             least = tuning.nodes if careful else 1
             tuning = replace(tuning, nodes=enough_nodes(posterior, tuning.guide, parameters, effects, least))
-        tuning = tuning.shortened(tangle, posterior.all_gaussian, self.full_depth(tuning))
+        tuning = tuning.shortened(dependence, posterior.all_gaussian, self.full_depth(tuning))
         is_full = tuning.max_depth == self.full_depth(tuning)
         with self.bound(tuning) as target:
             run, tuning = self.run(target, tuning, third // 3, warmup=third - third // 3, target_accept=target_accept)

@@ -3,7 +3,7 @@
 A position is the population's coordinates u, then each effect's coordinate for every subject:
 
     unconstrained parameters = location + scale u
-    z_i (see stan_models/fast/joint.stan) = shift_i + shear_i u + stretch_i * exp(swell_i u) * position_i
+    z_i (see stan_models/fast/joint.stan) = shift_i + mean_slopes_i u + effect_scale_i * exp(sd_slopes_i u) * position_i
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from jmstan.inference.nuts.stan_data import Data
 from jmstan.stan.engines.base import Target
 from jmstan.support.arrays import Array, spread
 from jmstan.support.errors import EngineError
+from jmstan.support.newton import maximise, positive_eigen
 
 DIFFERENCE = 1e-4
 WILDEST_SLOPE = 1e6
 NEWTON_STEPS = 40
-NEGLIGIBLE = 0.03  # leaving a coupling out adds this much to the tangle
+NEGLIGIBLE = 0.03  # leaving a coupling out adds this much to the dependence
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,9 @@ class Whitening:
     location: Array
     scale: Array
     shift: Array  # (subjects, coordinates)
-    stretch: Array
-    shear: Array  # (subjects, coordinates, parameters)
-    swell: Array
+    effect_scale: Array
+    mean_slopes: Array  # (subjects, coordinates, parameters)
+    sd_slopes: Array
 
     @classmethod
     def plain(cls, location: Array, scale: Array, subjects: int, coordinates: int) -> Whitening:
@@ -39,24 +40,26 @@ class Whitening:
 
     @property
     def dimension(self) -> int:
-        return len(self.location) + self.shear[:, :, 0].size
+        return len(self.location) + self.mean_slopes[:, :, 0].size
 
     def data(self) -> Data:
-        data = {"location": self.location, "scale": self.scale, "stretch": self.stretch.T}
-        for name, coupling in {"shear": np.dstack([self.shift, self.shear]), "swell": self.swell}.items():
-            directions = _directions(coupling, least=1e-9)
-            data |= {name: (coupling @ directions).swapaxes(0, 1), f"{name}_directions": directions.T}
-        sizes = {f"n_{name}s": data[name].shape[2] for name in ("shear", "swell")}
-        return data | sizes | {"swells": int(self.swell.any())}
+        data = {"location": self.location, "scale": self.scale, "effect_scale": self.effect_scale.T}
+        for name, coupling in {"mean": np.dstack([self.shift, self.mean_slopes]), "log_sd": self.sd_slopes}.items():
+            axes = _directions(coupling, least=1e-9)
+            data |= {f"{name}_loadings": (coupling @ axes).swapaxes(0, 1), f"{name}_directions": axes.T}
+        sizes = {f"n_{name}_directions": len(data[f"{name}_directions"]) for name in ("mean", "log_sd")}
+        return data | sizes | {"has_log_sd": int(self.sd_slopes.any())}
 
-    def hastened(self, factor: float) -> Whitening:
+    def sped_up(self, factor: float) -> Whitening:
         """The same, with u moving `factor` times as fast."""
-        return replace(self, scale=self.scale * factor, shear=self.shear * factor, swell=self.swell * factor)
+        return replace(
+            self, scale=self.scale * factor, mean_slopes=self.mean_slopes * factor, sd_slopes=self.sd_slopes * factor
+        )
 
     def split(self, positions: Array) -> tuple[Array, Array]:
         """(draws, parameters) and (subjects, effects, draws)."""
         size = len(self.location)
-        return positions[:, :size], positions[:, size:].reshape(len(positions), self.shear.shape[1], -1).T
+        return positions[:, :size], positions[:, size:].reshape(len(positions), self.mean_slopes.shape[1], -1).T
 
     def join(self, population: Array, own: Array) -> Array:
         return np.hstack([population, own.T.reshape(len(population), -1)])
@@ -66,7 +69,7 @@ class Whitening:
 class Refined:
     whitening: Whitening
     positions: Array  # about where the chains ended, in the new coordinates
-    tangle: float  # 1 + the largest variance of u's gradient that u leaves unexplained; 1 for a Gaussian
+    dependence: float  # 1 + the largest variance of u's gradient that u leaves unexplained; 1 for a Gaussian
     moved: float  # how many SDs the draws' mean lay from the old location
 
 
@@ -87,31 +90,28 @@ def at_the_mode(target: Target, whitening: Whitening, starts: Array, held: Array
         heights, gradients = target.gradients(positions)
         return heights, gradients[:, moving]
 
-    point = origin[moving]
-    for _ in range(NEWTON_STEPS):
-        heights, gradients = slopes(point + np.eye(len(point) + 1, len(point), -1) * DIFFERENCE)
+    roots, subjects = [], len(whitening.mean_slopes)
+
+    def direction(points: Array, _: Array) -> tuple[Array, Array]:
+        heights, gradients = slopes(points + np.eye(len(moving) + 1, len(moving), -1) * DIFFERENCE)
         if not np.isfinite(gradients).all() or not np.isfinite(heights).all():
             raise EngineError("The log density is not finite at the starting values. Check the data for wild values.")
-        hessian = (gradients[0] - gradients[1:]) / DIFFERENCE
-        curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         # In the starting scale, a default prior alone has a curvature of about 0.1 / subjects.
-        root = axes / np.sqrt(np.maximum(abs(curvature), 0.1 / len(whitening.shear)))
-        step = root @ (root.T @ gradients[0])
-        if step @ gradients[0] < 0.1:
-            break
-        step /= max(1, abs(step).max() / np.sqrt(len(whitening.shear)))
-        better = (step / 2**k for k in range(20) if slopes((point + step / 2**k)[None])[0][0] > heights[0])
-        if (step := next(better, None)) is None:
-            break
-        point = point + step
-    origin[moving], scale = point, whitening.scale.copy()
-    # The symmetric root does not depend on the signs or the order of the axes.
-    scale[:, moving] = scale[:, moving] @ root @ axes.T
+        curvature, axes = positive_eigen((gradients[0] - gradients[1:]) / DIFFERENCE, 0.1 / subjects)
+        roots.append(axes / np.sqrt(curvature) @ axes.T)  # symmetric, so free of the axes' signs and order
+        step = axes @ (gradients[0] @ axes / curvature)
+        return step[None] / max(1, abs(step).max() / np.sqrt(subjects)), np.array([step @ gradients[0] < 0.1])
+
+    origin[moving] = maximise(origin[None, moving], direction, lambda points, _: slopes(points)[0], NEWTON_STEPS)[0][0]
+    scale = whitening.scale.copy()
+    scale[:, moving] = scale[:, moving] @ roots[-1]
     return replace(whitening, location=whitening.location + whitening.scale @ origin[:size], scale=scale)
 
 
-def refine(target: Target, whitening: Whitening, draws: Array, swells: bool, haste: float, hessians: int) -> Refined:
-    """A better map, from (chains, draws, dimension) positions under this one, in which u has an SD near 1 / haste.
+def refine(
+    target: Target, whitening: Whitening, draws: Array, varies_sd: bool, speed_up: float, hessians: int
+) -> Refined:
+    """A better map, from (chains, draws, dimension) positions under this one, in which u has an SD near 1 / speed_up.
 
     It takes the Hessian at `hessians` of the draws.
     """
@@ -119,38 +119,38 @@ def refine(target: Target, whitening: Whitening, draws: Array, swells: bool, has
     population, own = whitening.split(positions - positions.mean(axis=0))
     centre, middle = whitening.split(positions.mean(axis=0, keepdims=True))
     some = spread(len(positions), hessians)
-    shear, swell = _couplings(target, whitening, positions[some], own[:, :, some])
-    if not swells:
-        swell = -whitening.swell
+    mean_slopes, sd_slopes = _couplings(target, whitening, positions[some], own[:, :, some])
+    if not varies_sd:
+        sd_slopes = -whitening.sd_slopes
     population_slope, own_slope = whitening.split(np.nan_to_num(target.gradients(positions)[1], copy=False))
-    own -= shear @ population.T
-    population_slope += np.tensordot(own_slope, shear, ((0, 1), (0, 1)))
-    population_slope += np.tensordot(own_slope * own, swell, ((0, 1), (0, 1)))
+    own -= mean_slopes @ population.T
+    population_slope += np.tensordot(own_slope, mean_slopes, ((0, 1), (0, 1)))
+    population_slope += np.tensordot(own_slope * own, sd_slopes, ((0, 1), (0, 1)))
     # In place, as each of these arrays is as large as the draws.
-    growth = swell @ population.T
+    growth = sd_slopes @ population.T
     np.exp(growth.clip(-2, 2, out=growth), out=growth)
     own /= growth
     own_slope *= growth
     del growth
     if not abs(population_slope).max() < WILDEST_SLOPE:
         raise EngineError("The chains ran off to where the density is not smooth. Check the data for wild values.")
-    scale, tangle = _balance(population * haste, population_slope / haste)
-    scale /= haste
-    stretch = ((own.var(axis=2) + 1 / len(positions)) / (own_slope.var(axis=2) + 1 / len(positions))) ** 0.25
+    scale, dependence = _balance(population * speed_up, population_slope / speed_up)
+    scale /= speed_up
+    effect_scale = ((own.var(axis=2) + 1 / len(positions)) / (own_slope.var(axis=2) + 1 / len(positions))) ** 0.25
 
     last = np.arange(1, len(draws) + 1) * draws.shape[1] - 1
-    start = whitening.join(np.linalg.solve(scale, population[last].T).T, own[:, :, last] / stretch[:, :, None])
+    start = whitening.join(np.linalg.solve(scale, population[last].T).T, own[:, :, last] / effect_scale[:, :, None])
     # The two maps in turn, to first order in u.
-    old = whitening.stretch * np.exp(whitening.swell @ centre[0])
+    old = whitening.effect_scale * np.exp(whitening.sd_slopes @ centre[0])
     refined = Whitening(
         whitening.location + whitening.scale @ centre[0],
         whitening.scale @ scale,
-        whitening.shift + whitening.shear @ centre[0] + old * middle[:, :, 0],
-        old * stretch,
-        _thinned((whitening.shear + old[:, :, None] * (shear + middle * whitening.swell)) @ scale),
-        _thinned((whitening.swell + swell) @ scale),
+        whitening.shift + whitening.mean_slopes @ centre[0] + old * middle[:, :, 0],
+        old * effect_scale,
+        _thinned((whitening.mean_slopes + old[:, :, None] * (mean_slopes + middle * whitening.sd_slopes)) @ scale),
+        _thinned((whitening.sd_slopes + sd_slopes) @ scale),
     )
-    return Refined(refined, start, tangle, float(abs(np.linalg.solve(scale, centre[0])).max()))
+    return Refined(refined, start, dependence, float(abs(np.linalg.solve(scale, centre[0])).max()))
 
 
 def _thinned(coupling: Array) -> Array:
@@ -170,7 +170,7 @@ def _couplings(target: Target, whitening: Whitening, positions: Array, own: Arra
 
     Subjects are independent given u, so one difference moves the same coordinate of them all.
     """
-    subjects, width, size = whitening.shear.shape
+    subjects, width, size = whitening.mean_slopes.shape
     moves = np.zeros((1 + size + width, whitening.dimension))
     moves[1 : size + 1, :size] = np.eye(size)
     moves[size + 1 :, size:] = np.repeat(np.eye(width), subjects, axis=1)
@@ -184,12 +184,12 @@ def _couplings(target: Target, whitening: Whitening, positions: Array, own: Arra
         trend += here * deviation[:, :, None]
         stiffness += abs(np.diagonal(here[:, :, size:], axis1=1, axis2=2)) * deviation**2
     # Heavy tails are not concave everywhere; an average of few draws can come out too flat.
-    shear = -_power(curvature[:, :, size:], -1, least=0.5) @ curvature[:, :, :size]
-    return shear, -(trend[:, :, :size] + trend[:, :, size:] @ shear) / stiffness[:, :, None]
+    mean_slopes = -_power(curvature[:, :, size:], -1, least=0.5) @ curvature[:, :, :size]
+    return mean_slopes, -(trend[:, :, :size] + trend[:, :, size:] @ mean_slopes) / stiffness[:, :, None]
 
 
 def _balance(points: Array, slopes: Array) -> tuple[Array, float]:
-    """A root of the geometric mean of the points' covariance and the slopes' inverse covariance, and the tangle.
+    """A root of the geometric mean of the points' covariance and the slopes' inverse covariance, and the dependence.
 
     For a Gaussian that mean is the covariance itself, without sampling noise, and the points predict the slopes.
     """

@@ -10,14 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from jmstan.inference.two_stage.mixed_model import MixedFit
 from jmstan.inference.two_stage.regressions import Regression
 from jmstan.support.arrays import Array, sum_by
+from jmstan.support.newton import maximise, positive_eigen
 
-NEWTON_STEPS = 12
+NEWTON_STEPS = 14
 EM_STEPS = 200
 DIFFERENCE = 0.02  # in standard errors
+FLAT = 1e-4  # a curvature, in the plug-in's standard errors
 
 
 @dataclass(frozen=True)
@@ -38,21 +41,21 @@ def condition(stage_one: MixedFit, regressions: Sequence[Regression], start: Arr
         return quadrature.log_terms(point), [regression.features(parameters, nodes) for regression in regressions]
 
     centre = problem(quadrature.point)
-    estimate, weights, settled = start, _normalise(centre[0]), False
+    weights, root = softmax(centre[0], axis=1), np.diag(errors)
+
+    def direction(points: Array, _: Array) -> tuple[Array, Array]:
+        nonlocal weights, root
+        score, weights = _profile_score(regressions, *centre, points[0], weights)
+        moved = [_profile_score(regressions, *centre, x, weights)[0] for x in points + DIFFERENCE * np.diag(errors)]
+        information = np.nan_to_num((score - np.reshape(moved, (len(score), -1))) * errors / DIFFERENCE)
+        curvature, axes = positive_eigen(information, FLAT)
+        root = errors[:, None] * axes / np.sqrt(curvature)
+        length = np.linalg.norm(standardised := root.T @ np.nan_to_num(score))
+        is_maximum = length < 0.01 and (np.linalg.eigvalsh(information + information.T) > 2 * FLAT).all()
+        return (root @ standardised)[None] / max(1, length / 2), np.array([is_maximum])
+
     with np.errstate(all="ignore"):
-        for _ in range(NEWTON_STEPS):
-            score, weights = _profile_score(regressions, *centre, estimate, weights)
-            moved = [
-                _profile_score(regressions, *centre, estimate + step, weights)[0]
-                for step in DIFFERENCE * np.diag(errors)
-            ]
-            information = np.nan_to_num((score - np.reshape(moved, (len(score), -1))) * errors / DIFFERENCE)
-            curvature, axes = np.linalg.eigh((information + information.T) / 2)
-            root = errors[:, None] * axes / np.sqrt(np.maximum(abs(curvature), 1e-4))
-            standardised = root.T @ np.nan_to_num(score)
-            estimate = estimate + root @ standardised / max(1, np.linalg.norm(standardised) / 2)
-            if settled := bool(np.linalg.norm(standardised) < 0.05 and (curvature > 1e-4).all()):
-                break
+        (estimate,), _, (settled,) = maximise(start[None], direction, None, NEWTON_STEPS)
         score, weights = _profile_score(regressions, *centre, estimate, weights)
         shifted = [problem(quadrature.point + DIFFERENCE * step) for step in stage_one.root.T]
         changes = np.array([_profile_score(regressions, *each, estimate, weights)[0] - score for each in shifted])
@@ -70,15 +73,10 @@ def _profile_score(
         terms = [regression.terms(x, weights[subject]) for regression, x in zip(regressions, linear, strict=True)]
         total = sum((term for term, _ in terms[1:]), terms[0][0])
         weights, previous = (
-            _normalise(log_terms + (total if len(subject) == size else sum_by(subject, total, size))),
+            softmax(log_terms + (total if len(subject) == size else sum_by(subject, total, size)), axis=1),
             weights,
         )
         if not abs(weights - previous).max() > 1e-6:
             break
     scores = [np.tensordot(x, weights[subject] * residual, 2) for x, (_, residual) in zip(features, terms, strict=True)]
     return np.concatenate(scores), weights
-
-
-def _normalise(log_weights: Array) -> Array:
-    weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)

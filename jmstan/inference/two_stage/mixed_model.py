@@ -12,6 +12,7 @@ from jmstan.inference.two_stage.coordinates import Coordinates
 from jmstan.inference.two_stage.quadrature import NODES_BY_EFFECTS, Quadrature, find_offsets
 from jmstan.support.arrays import Array, Parameters
 from jmstan.support.errors import InputError
+from jmstan.support.newton import positive_eigen
 
 MOST_CELLS = 200_000_000
 STEPS = 40
@@ -111,5 +112,5 @@ def _information(quadrature: Quadrature, steps: Array, size: float = 0.02) -> Ar
 
 
 def _positive(matrix: Array) -> Array:
-    values, axes = np.linalg.eigh(matrix)
-    return axes * np.maximum(abs(values), 1e-5) @ axes.T
+    values, axes = positive_eigen(matrix, 1e-5)
+    return axes * values @ axes.T

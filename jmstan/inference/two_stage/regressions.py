@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from jmstan.components.baselines import Cox
 from jmstan.data.cohort import Cohort
 from jmstan.model.hazard import Hazard, HazardAt
-from jmstan.support.arrays import Array, Parameters, count_draws, pairs
+from jmstan.support.arrays import Array, Parameters, count_draws
+from jmstan.support.newton import maximise
+from jmstan.support.risk_sets import RiskSets
 
 NEWTON_STEPS = 30
 
@@ -52,18 +54,19 @@ class Regression(ABC):
         """By Newton's method for each column: the (columns, coefficients) estimates, their covariances, and success."""
         estimates = np.zeros((features.shape[2], len(features))) + (0 if start is None else start)
         sizes = np.sqrt((features**2).mean(axis=1)).T
+        covariances = np.empty((len(sizes), len(features), len(features)))
+
+        def direction(points: Array, columns: Array) -> tuple[Array, Array]:
+            own = features if len(columns) == len(sizes) else features[:, :, columns]
+            score, information = map(np.nan_to_num, self._derivatives(own, np.einsum("prc,cp->rc", own, points)))
+            covariances[columns] = np.linalg.inv(information + 1e-10 * np.eye(len(own)) * sizes[columns, None] ** 2)
+            step = np.einsum("cij,cj->ci", covariances[columns], score)
+            length = np.linalg.norm(step * sizes[columns], axis=1)
+            return step / np.maximum(length, 1)[:, None], length < 1e-6
+
         with np.errstate(all="ignore"):
-            for _ in range(NEWTON_STEPS):
-                score, information = self._derivatives(features, np.einsum("prc,cp->rc", features, estimates))
-                covariances = np.linalg.inv(
-                    np.nan_to_num(information) + 1e-10 * np.eye(len(features)) * sizes[:, None] ** 2
-                )
-                step = np.einsum("cij,cj->ci", covariances, np.nan_to_num(score))
-                length = np.linalg.norm(step * sizes, axis=1)
-                estimates += step / np.maximum(length, 1)[:, None]
-                if (length < 1e-4).all():
-                    break
-        return estimates, covariances, length < 1e-4
+            estimates, _, settled = maximise(estimates, direction, None, NEWTON_STEPS)
+        return estimates, covariances, settled
 
     @abstractmethod
     def _derivatives(self, features: Array, linear: Array) -> tuple[Array, Array]:
@@ -86,41 +89,30 @@ class CoxRegression(Regression):
     """Breslow's partial likelihood."""
 
     @cached_property
-    def _jump_ranges(self) -> tuple[Array, Array, Array]:
-        """Each row's first and last (exclusive) jump, and the events at each jump."""
+    def _sets(self) -> RiskSets:
         assert isinstance(self.hazard.baseline, Cox)
-        rows, stratum = self.cohort.follow_up, self._at_rows.points.stratum
-        first, last = (
-            np.searchsorted(self.hazard.baseline.jumps, pairs(stratum, t), "right") for t in (rows.start, rows.stop)
-        )
-        return first, last, np.bincount(last[self.event] - 1)[:, None]
+        rows = self.cohort.follow_up
+        return RiskSets.of(self.hazard.baseline.jumps, self._at_rows.points.stratum, rows.start, rows.stop)
 
     @cached_property
-    def _changes(self) -> sparse.csr_array:
-        first, last, events = self._jump_ranges
-        rows = np.arange(len(first))
-        entries = (np.repeat([1.0, -1.0], len(rows)), (np.r_[last, first], np.r_[rows, rows]))
-        return sparse.csr_array(entries, shape=(len(events) + 1, len(rows)))[:0:-1]
-
-    def _at_risk(self, values: Array) -> Array:
-        return np.cumsum(self._changes @ values, axis=0)[::-1]
-
-    def _over_rows(self, increments: Array) -> Array:
-        running = np.concatenate([np.zeros_like(increments[:1]), increments.cumsum(axis=0)])
-        return running[self._jump_ranges[1]] - running[self._jump_ranges[0]]
+    def _events(self) -> Array:
+        """How many there are at each jump."""
+        return np.bincount(self._sets.last[self.event] - 1)[:, None]
 
     def _derivatives(self, features: Array, linear: Array) -> tuple[Array, Array]:
-        relative, events = np.exp(linear), self._jump_ranges[2]
-        total = self._at_risk(relative)
-        expected = relative * self._over_rows(events / total)
-        means = np.array([self._at_risk(relative * feature) / total for feature in features]).reshape(-1, *total.shape)
+        relative, events = np.exp(linear), self._events
+        total = self._sets.sums(relative)
+        expected = relative * self._sets.over_rows(events / total)
+        means = np.array([self._sets.sums(relative * feature) / total for feature in features]).reshape(
+            -1, *total.shape
+        )
         information = _weighted_squares(features, expected) - _weighted_squares(means, events)
         return np.einsum("prc,rc->cp", features, self.event[:, None] - expected), information
 
     def terms(self, linear: Array, weights: Array) -> tuple[Array, Array]:
         relative = np.exp(linear)
-        increments = self._jump_ranges[2] / self._at_risk((relative * weights).sum(axis=1, keepdims=True))
-        expected = relative * self._over_rows(increments)
+        increments = self._events / self._sets.sums((relative * weights).sum(axis=1, keepdims=True))
+        expected = relative * self._sets.over_rows(increments)
         return self.event[:, None] * linear - expected, self.event[:, None] - expected
 
     def named(self, estimates: Array) -> dict[str, Array]:
@@ -129,8 +121,8 @@ class CoxRegression(Regression):
 
     def jumps(self, features: Array, estimates: Array, rng: np.random.Generator) -> dict[str, Array]:
         with np.errstate(all="ignore"):
-            total = self._at_risk(np.exp(np.einsum("prc,cp->rc", features, estimates)))
-            return {f"{self.hazard.prefix}.increments": (rng.gamma(self._jump_ranges[2], size=total.shape) / total).T}
+            total = self._sets.sums(np.exp(np.einsum("prc,cp->rc", features, estimates)))
+            return {f"{self.hazard.prefix}.increments": (rng.gamma(self._events, size=total.shape) / total).T}
 
 
 class LogisticRegression(Regression):

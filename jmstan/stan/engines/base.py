@@ -24,17 +24,6 @@ STATISTICS = {
     "divergent__": "diverging",
     "energy__": "energy",
 }
-# Whitening.data()'s keys, and the program's names for them.
-_WHITENING_NAMES = {
-    "stretch": "effect_scale",
-    "shear": "mean_loadings",
-    "shear_directions": "mean_directions",
-    "n_shears": "n_mean_directions",
-    "swell": "log_sd_loadings",
-    "swell_directions": "log_sd_directions",
-    "n_swells": "n_log_sd_directions",
-    "swells": "has_log_sd",
-}
 
 
 @dataclass(frozen=True)
@@ -83,4 +72,4 @@ Engine = Callable[[Mapping[str, Any]], AbstractContextManager[Target]]
 
 def as_json(data: Mapping[str, Any]) -> str:
     """The fast program's data, checked against its data block."""
-    return to_json(schema_of(FAST).checked({_WHITENING_NAMES.get(k, k): v for k, v in data.items()})).decode()
+    return to_json(schema_of(FAST).checked(data)).decode()

@@ -10,9 +10,11 @@ from scipy import linalg
 
 from jmstan.components.baselines import Cox
 from jmstan.components.priors import parse_priors
+from jmstan.data.sources import Tables
 from jmstan.formula.syntax import names_in
 from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
+from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
 from jmstan.inference.two_stage.conditioned import condition
 from jmstan.inference.two_stage.mixed_model import MixedFit, fit_mixed_model
@@ -22,13 +24,14 @@ from jmstan.spec.model import Specification
 from jmstan.support.arrays import Array, Parameters, select_draws
 from jmstan.support.errors import InputError, listing
 
+USES_PRIORS = False
 BLOCK_CELLS = 100_000
 MOST_BLOCK = 25
 # A block's effects, from its stage-I parameters and its place among the draws.
 Effects = Callable[[Parameters, slice], Array]
 
 
-def for_two_stages(model: Specification) -> tuple[Specification, list[str]]:
+def adapt(model: Specification) -> tuple[Specification, list[str]]:
     """The model with the Cox baseline that stage II has, and a note if that is a change."""
     if during := [marker.name for marker in model.marker_list if not marker.before_followup]:
         raise InputError(
@@ -48,11 +51,12 @@ def for_two_stages(model: Specification) -> tuple[Specification, list[str]]:
     return replace(model, baseline="cox"), ["stage II is a Cox model, in place of the model's baseline"]
 
 
-def fit_two_stages(
-    posterior: Posterior, method: str, count: int, mend: bool, rng: np.random.Generator
-) -> tuple[Draws, Diagnostics]:
+def run(
+    posterior: Posterior, options: FitOptions, seed: int, known: Parameters, tables: Tables | None
+) -> tuple[int, Draws, Diagnostics]:
+    method, count, rng = options.method, options.draws_for(len(posterior.cohort)), np.random.default_rng(seed)
     stage_one, mends = fit_mixed_model(posterior), []
-    if stage_one.problems and mend:
+    if stage_one.problems and options.mend:
         stage_one = fit_mixed_model(posterior, avoids_boundary=True)
         mends.append("a penalty in stage I that keeps the effects' covariance regular")
     modes, problems = stage_one.quadrature.modes[..., None, None], list(stage_one.problems)
@@ -109,8 +113,10 @@ def fit_two_stages(
         for r, values in zip(regressions, _split(coefficients, plug_in), strict=True)
         for k, v in r.named(values).items()
     }
-    return replace(draws, parameters={**draws.parameters, **named}), Diagnostics(
-        problems=tuple(problems), mends=tuple(mends)
+    return (
+        seed,
+        replace(draws, parameters={**draws.parameters, **named}),
+        Diagnostics(problems=tuple(problems), mends=tuple(mends)),
     )
 
 
