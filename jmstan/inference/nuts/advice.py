@@ -40,21 +40,32 @@ def advise(posterior: Posterior, draws: Draws, mixing: pd.DataFrame, found: Diag
     return advice + causes
 
 
-def _doubtful_effects(posterior: Posterior, draws: Draws) -> Iterator[str]:
-    distribution, flat = posterior.frozen.effects, draws.flat
-    ranges = np.array([np.quantile(flat[name], [0.025, 0.975]) for name in distribution.sd_names])
-    is_doubtful = ranges[:, 0] < DOUBTFUL * ranges[:, 1]
+def unfounded_associations(posterior: Posterior, draws: Draws) -> list[str]:
+    """The associations that rest only on effects whose SD is in doubt. With that SD they form a funnel."""
+    distribution = posterior.frozen.effects
+    is_doubtful = np.isin(distribution.sd_names, list(_doubtful_sds(posterior, draws)))
     if not is_doubtful.any():
-        return
-    typical, none = average_draws(flat), np.zeros((len(posterior.cohort), len(distribution)))
-    resting = []
+        return []
+    typical, none = average_draws(draws.flat), np.zeros((len(posterior.cohort), len(distribution)))
+    names = []
     for name, _, _, signal in _associations(posterior):
         is_used = signal.linearise(typical, none)[2].any(axis=0)
         if is_used.any() and is_doubtful[signal.effects][is_used].all():
-            resting.append(name)
-    sds = listing(
-        f"{distribution.sd_names[j]} ({ranges[j, 0]:.2g} to {ranges[j, 1]:.2g})" for j in np.flatnonzero(is_doubtful)
-    )
+            names.append(name)
+    return names
+
+
+def _doubtful_sds(posterior: Posterior, draws: Draws) -> dict[str, tuple[float, float]]:
+    """With their 95% intervals."""
+    ranges = {name: np.quantile(draws.parameters[name], [0.025, 0.975]) for name in posterior.frozen.effects.sd_names}
+    return {name: (low, high) for name, (low, high) in ranges.items() if low < DOUBTFUL * high}
+
+
+def _doubtful_effects(posterior: Posterior, draws: Draws) -> Iterator[str]:
+    if not (doubtful := _doubtful_sds(posterior, draws)):
+        return
+    sds = listing(f"{name} ({low:.2g} to {high:.2g})" for name, (low, high) in doubtful.items())
+    resting = unfounded_associations(posterior, draws)
     rests = f", and {listing(resting)} rests on that variation: remove the association or" if resting else ": remove"
     yield (
         f"the visits hardly show how much subjects differ in {sds}{rests} the effect, or give the SD a prior that "

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jmstan.inference.diagnostics import E_BFMI, ESS, QUADRATURE, Diagnostics, check_draws, mixing_table
 from jmstan.inference.draws import Draws
-from jmstan.inference.nuts.advice import advise
+from jmstan.inference.nuts.advice import advise, unfounded_associations
 from jmstan.inference.nuts.integration import Integrals, enough_nodes
 from jmstan.inference.nuts.tuning import FULL_DEPTH, Tuning
 from jmstan.inference.nuts.warmup import Sampler
@@ -27,7 +27,7 @@ CURVE_FACTORS = (*DRAWS_FACTORS, 10, 12, 16)
 SHORTER_STEP, SHORTER_ACCEPT = 0.7, 0.9
 FEW_DIVERGENCES = 0.01  # of the draws
 # Effective draws for each draw.
-GOOD_MIXING, SLOW_MIXING = 0.25, 0.1
+GOOD_MIXING, SLOW_MIXING, FUNNEL_MIXING = 0.25, 0.1, 0.025
 # By how much a small ESS, and E-BFMI, are often underestimated.
 ESS_DOUBT, E_BFMI_DOUBT = 8, 0.05
 BLOCK_CELLS = 15_000_000
@@ -136,13 +136,18 @@ def _stops_early(sampler: Sampler, progress: Progress) -> bool:
 def _is_stuck(sampler: Sampler, progress: Progress) -> bool:
     """Whether even at full length the chains mix so slowly that the budget would not give the ESS needed."""
     tuning, draws = progress.tuning, progress.draws
-    if len(draws) < 2 * BLOCK_DRAWS or tuning.max_depth < sampler.full_depth(tuning):
+    if len(draws) < BLOCK_DRAWS or tuning.max_depth < sampler.full_depth(tuning):
+        return False
+    ess = _mixing(sampler, draws).ess_bulk.fillna(0).min()
+    if progress.mends and ess < FUNNEL_MIXING * draws.size and unfounded_associations(sampler.posterior, draws):
+        return True  # the cause is known, and a mend has not removed it
+    if len(draws) < 2 * BLOCK_DRAWS:
         return False
     most = _factors(sampler)[-1] * max(sampler.draws, 4 * BLOCK_DRAWS)
     if not sampler.posterior.has_curves:
         # Each smaller step doubles a draw's cost. A sound curve may need one and mix slowly too; a line doesn't.
         most /= 2 ** sum(sampler.options.target_accept < rate <= progress.target_accept for rate in CAREFUL_ACCEPTS)
-    return (_mixing(sampler, draws).ess_bulk.fillna(0).min() + ESS_DOUBT) * most / len(draws) < ESS
+    return (ess + ESS_DOUBT) * most / len(draws) < ESS
 
 
 def _factors(sampler: Sampler) -> tuple[float, ...]:
