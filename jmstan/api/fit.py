@@ -156,7 +156,7 @@ class Fit(Result):
     @lists_arguments
     def predict(
         self,
-        visits: Visits,
+        visits: Visits | None = None,
         subjects: Source | None = None,
         *,
         landmark: Landmarks,
@@ -188,7 +188,7 @@ class Fit(Result):
     @lists_arguments
     def risk_draws(
         self,
-        visits: Visits,
+        visits: Visits | None = None,
         subjects: Source | None = None,
         *,
         landmark: Landmarks,
@@ -214,7 +214,7 @@ class Fit(Result):
     @lists_arguments
     def forecast(
         self,
-        visits: Visits,
+        visits: Visits | None = None,
         subjects: Source | None = None,
         *,
         landmark: Landmarks,
@@ -291,6 +291,6 @@ class Fit(Result):
         return read_again(self.model, visits, subjects, self.options.drop, self.frozen.training.layout)
 
     def _cases(
-        self, visits: Visits, subjects: Source | None, landmark: Landmarks, check_units: bool, trust: Names
+        self, visits: Visits | None, subjects: Source | None, landmark: Landmarks, check_units: bool, trust: Names
     ) -> Cases:
         return read_cases(self.frozen, visits, subjects, landmark, Rules.of(self.model, (), check_units, trust))

@@ -105,7 +105,7 @@ class _Marker:
         by_subject = pd.Series(data.response[is_seen]).groupby(data.subject[is_seen])
         repeats, is_flat = by_subject.size().to_numpy() - 1, (by_subject.max() == by_subject.min()).to_numpy()
         same, others = repeats[is_flat].sum(), repeats[~is_flat].sum()
-        if "sigma" in family.roles:
+        if family.is_additive:
             # Heavy tails can pass off a few changes as outliers, and then sigma falls to zero just the same.
             df = family.fixed_df or DF_RANGE[0]
             spare = self.spare[by_subject.size().index]
@@ -119,13 +119,13 @@ class _Marker:
                 f"{self.name} is constant within {f'{is_flat[repeats > 0].mean():.0%} of the ' if others else ''}"
                 "subjects who have several visits, so the visits show no error of measurement",
                 "Remove values that were carried forward, or use it as a covariate in the event formula",
-                self.noise if "sigma" in family.roles else self.sds,
+                self.noise if family.is_additive else self.sds,
             )
 
     def check_visits(self) -> None:
         data, family = self.term.data, self.term.family
         # A count shows its own noise, which one yes or no does not.
-        is_binary = not family.roles and data.response.max() <= 1 and data.trials.max() <= 1
+        is_binary = not family.parameters and data.response.max() <= 1 and data.trials.max() <= 1
         if not self.spare.any() and (self.noise or is_binary):
             most = self.visits.max()
             self.refuse(
@@ -170,7 +170,7 @@ class _Marker:
         own = cross_by(self.term.data.subject, unit, unit, self.subjects).reshape(self.subjects, -1)
         products = (own.T @ own).reshape((width,) * 4).transpose(0, 2, 1, 3).reshape(width**2, -1)
         gram, names = changes.T @ products @ changes, list(places)
-        if "sigma" in self.term.family.roles and self.noise[0] not in self.given:
+        if self.term.family.is_additive and self.noise[0] not in self.given:
             shared = changes.T @ own.sum(axis=0)
             gram = gram - np.outer(shared, shared) / len(self.time)
         sizes, axes = np.linalg.eigh(gram / np.trace(products))
@@ -185,7 +185,7 @@ class _Marker:
 
     def check_noise(self, markers: Likelihood, pilot: Pilot) -> None:
         data, family = self.term.data, self.term.family
-        if "sigma" not in family.roles or data.censoring.any():
+        if not family.is_additive or data.censoring.any():
             return
         parameters, effects, spread = pilot.parameters, pilot.effects, data.response.std()
         if isinstance(self.trajectory.marker, Curve):

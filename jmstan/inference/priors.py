@@ -8,7 +8,6 @@ from math import isfinite
 
 import numpy as np
 
-from jmstan.components.baselines import Cox
 from jmstan.components.effects import EffectsDistribution
 from jmstan.components.parameter import Parameter
 from jmstan.components.priors import Prior, parse_prior, parse_priors
@@ -40,7 +39,7 @@ PRESETS = {
 def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Parameter]) -> ParameterTable:
     preset, overrides = parse_priors(frozen.model.priors)
     by_role = {role: parse_prior(text) for role, text in PRESETS[preset].items()}
-    distribution, cox = frozen.effects, [hazard for hazard in frozen.hazards if isinstance(hazard.baseline, Cox)]
+    distribution, cox = frozen.effects, [hazard for hazard in frozen.hazards if hazard.baseline.has_jumps]
     open_rows = [row for row in defaults if not row.fixed and row.role != "spline"]
     valid = [name for row in open_rows for name in _aliases(row)] + [f"{hazard.prefix}.increments" for hazard in cox]
     check_names("prior name", overrides, dict.fromkeys([*valid, "covariance", "preset"]))
@@ -106,7 +105,8 @@ def _with_prior(row: Parameter, prior: Prior) -> Parameter:
         raise InputError(f"The prior {prior} allows no value that {row.name} can take.")
     if isfinite(lower) and not isfinite(row.lower):
         row = replace(row, centring={}, unit=1.0)
-    return replace(row, prior=prior, lower=lower, upper=upper, prior_is_centred=False)
+    # Bounds hold for the centred parameter, such as a gap between cut points, so then the prior describes that too.
+    return replace(row, prior=prior, lower=lower, upper=upper, prior_is_centred=isfinite(lower) and bool(row.centring))
 
 
 def _wishart(
@@ -152,7 +152,6 @@ def _set_covariance_priors(
 
 
 def _gamma_process(hazard: Hazard, cohort: Cohort, name: str, prior: Prior | None) -> GammaProcess:
-    assert isinstance(hazard.baseline, Cox)
     jumps = hazard.baseline.jumps
     if prior is None:
         gaps = np.where(np.diff(jumps.real, prepend=-1) == 0, np.diff(jumps.imag, prepend=0), jumps.imag)

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jmstan.components.baselines import Cox
 from jmstan.data.cohort import Cohort
 from jmstan.formula.syntax import names_in
 from jmstan.model.frozen import FrozenModel
@@ -24,7 +23,7 @@ def check_ties(frozen: FrozenModel, cohort: Cohort, trust: Iterable[str]) -> Non
     rows = cohort.follow_up
     for hazard in frozen.hazards:
         columns = names_in(hazard.cause.exit)
-        if not isinstance(hazard.baseline, Cox) or set(columns) & set(trust):
+        if not hazard.baseline.has_jumps or set(columns) & set(trust):
             continue
         stratum = hazard.stratum(cohort, rows.subject, rows.start)
         start, stop = rows.start.astype(np.float32), rows.stop.astype(np.float32)

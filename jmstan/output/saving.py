@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jmstan.components.effects import DF
 from jmstan.data.files.frames import VALUE_LABELS, value_labels
 from jmstan.data.reading import read_again
 from jmstan.data.training import Training
@@ -45,7 +46,8 @@ def draws_tree(fit: Result) -> xr.DataTree:
         return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
 
     # Fixed degrees of freedom are not parameters.
-    shown = {name: x for name, x in fit.draws.parameters.items() if name in fit.names or not name.endswith(".df")}
+    fixed = {DF, *(name for family in fit.model.families for name in family.stan_parameters)} - set(fit.names)
+    shown = {name: x for name, x in fit.draws.parameters.items() if name not in fixed}
     groups = {"prior" if fit.options.prior_only else "posterior": group(shown)}
     if statistics := dict(fit.draws.statistics):
         groups["sample_stats"] = group(statistics | {"diverging": statistics["diverging"].astype(bool)})
@@ -189,14 +191,16 @@ def _table(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
     return [
         {"name": name, "values": column.astype(object).where(column.notna(), None).tolist()}
         | ({"levels": column.cat.categories.tolist()} if column.dtype == "category" else {})
+        | ({"ordered": True} if column.dtype == "category" and column.cat.ordered else {})
         | ({"codes": codes} if (codes := value_labels(table, name)) else {})
         for name, column in table.items()
     ]
 
 
 def _frame(columns: list[dict[str, Any]]) -> pd.DataFrame:
-    table = pd.DataFrame(
-        {c["name"]: pd.Categorical(c["values"], c["levels"]) if "levels" in c else c["values"] for c in columns}
-    )
+    def cells(c: dict[str, Any]) -> Any:
+        return pd.Categorical(c["values"], c["levels"], "ordered" in c) if "levels" in c else c["values"]
+
+    table = pd.DataFrame({c["name"]: cells(c) for c in columns})
     table.attrs[VALUE_LABELS] = {c["name"]: c["codes"] for c in columns if "codes" in c}
     return table

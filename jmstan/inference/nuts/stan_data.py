@@ -8,7 +8,6 @@ from math import isfinite
 import numpy as np
 
 from jmstan.components.effects import DF
-from jmstan.components.families.continuous import Normal
 from jmstan.data.cohort import Cohort
 from jmstan.inference.pilot import Pilot
 from jmstan.model.frozen import FrozenModel
@@ -83,7 +82,7 @@ def marker_data(
         "family": [option_number("family", family.stan_function) for family in families],
         "n_family_parameters": [len(family.stan_parameters) for family in families],
         "family_at": [list(map(table.position, family.stan_parameters)) for family in families],
-        "sigma_at": [table.position(f.parameters["sigma"]) if "sigma" in f.roles else ABSENT for f in families],
+        "sigma_at": [table.position(f.parameters["sigma"]) if f.is_additive else ABSENT for f in families],
         "first_effect": [marker.signal.effects.start + 1 for marker in markers],
         "last_effect": [marker.signal.effects.stop for marker in markers],
         "marker_of": [k + 1 for k, trajectory in enumerate(frozen.trajectories) for _ in trajectory.effect_names],
@@ -99,7 +98,7 @@ def marker_data(
         "Z": [row for rows in loadings for row in rows],
         "visit_edges": [np.searchsorted(marker.data.subject, np.arange(size + 1)) + 1 for marker in markers],
         "n_counts": [len(data.response) if data else 0 for data in counted],
-        "counts": [data.response if data else [] for data in counted],
+        "counts": [family.counts(data) if data else [] for family, data in zip(families, counted, strict=True)],
         "trials": [data.trials if data else [] for data in counted],
         "curve_of": [curves.index(t) + 1 if isinstance(t.marker, Curve) else ABSENT for t in frozen.trajectories],
         "phi_first_effect": [part.effects.start + 1 for part in parts],
@@ -115,7 +114,8 @@ def marker_data(
 
 def _visits_for_stan(marker: MarkerTerm) -> MarkerTerm:
     censoring = marker.data.censoring
-    if type(marker.family) is Normal and isinstance(marker.signal, LinearSignal) and not censoring.any():
+    is_gaussian = marker.family.is_additive and not marker.family.heavy_tailed
+    if is_gaussian and isinstance(marker.signal, LinearSignal) and not censoring.any():
         return marker.subset(np.empty(0, int))
     order = np.argsort(censoring != 0, kind="stable")
     return marker.take(order, marker.data.subject[order])
@@ -127,7 +127,7 @@ def _approximations(markers: Sequence[MarkerTerm], pilot: Pilot) -> Data:
     precision, scores = np.zeros((count, count, size, 2)), []
     precision[..., 1] = pilot.prior_weight
     # Stan divides by the sampled sigma squared, so the pilot's is taken out.
-    variances = [m.family.get("sigma", pilot.parameters)[0] ** 2 if "sigma" in m.family.roles else 1.0 for m in markers]
+    variances = [m.family.get("sigma", pilot.parameters)[0] ** 2 if m.family.is_additive else 1.0 for m in markers]
     scaled = list(zip(pilot.approximations, variances, strict=True))
     for marker, (approximation, variance) in zip(markers, scaled, strict=True):
         at = marker.signal.effects

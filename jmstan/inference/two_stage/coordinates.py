@@ -31,9 +31,14 @@ class Coordinates:
     @cached_property
     def others(self) -> dict[str, bool]:
         """Each remaining scalar, and whether it is a df."""
-        return {
-            row.name: row.role == "df" for row in self.posterior.table.free if row.role in ("sigma", "df", "dispersion")
-        }
+        own = {name for t in self.posterior.frozen.trajectories for name in t.family.parameters.values()}
+        return {row.name: row.role == "df" for row in self.posterior.table.free if row.name in own or row.role == "df"}
+
+    @cached_property
+    def centring(self) -> Array:
+        """From the remaining scalars to what is bounded, such as the gaps between cut points."""
+        rows = [row for row in self.posterior.table.free if row.name in self.others]
+        return centring_matrix(rows).reshape(len(rows), len(rows))
 
     @cached_property
     def places(self) -> tuple[Array, ...]:
@@ -44,9 +49,10 @@ class Coordinates:
         """The pilot's point, and a matrix of steps of about one standard error."""
         pilot, distribution = self.posterior.pilot.parameters, self.posterior.frozen.effects
         rows = [row for row in self.posterior.table.rows if row.name in self.coefficients]
+        centred = self.centring @ [pilot[name][0] for name in self.others]
         others = [
-            special.logit((pilot[name][0] - DF_RANGE[0]) / np.ptp(DF_RANGE)) if is_df else np.log(pilot[name][0])
-            for name, is_df in self.others.items()
+            special.logit((value - DF_RANGE[0]) / np.ptp(DF_RANGE)) if is_df else np.log(value)
+            for value, is_df in zip(centred, self.others.values(), strict=True)
         ]
         factor = np.linalg.cholesky(distribution.covariance(pilot)[0])
         point = np.r_[stack(pilot, self.coefficients)[:, 0], others, factor[self.places]]
@@ -69,6 +75,8 @@ class Coordinates:
             result[name] = (
                 DF_RANGE[0] + np.ptp(DF_RANGE) * special.expit(result[name]) if is_df else np.exp(result[name])
             )
+        centred = np.reshape([result[name] for name in self.others], (len(self.others), len(points)))
+        result |= dict(zip(self.others, np.linalg.solve(self.centring, centred), strict=True))
         factor = self.factor(points)
         return result | self.posterior.frozen.effects.describe(
             factor @ factor.mT * (1 + 1e-9 * np.eye(factor.shape[1]))

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from jmstan.components.baselines import Cox
 from jmstan.components.priors import parse_priors
 from jmstan.data.sources import Tables
 from jmstan.formula.syntax import names_in
@@ -44,9 +43,9 @@ def adapt(model: Specification) -> tuple[Specification, list[str]]:
         raise InputError(
             'The two-stage methods maximise likelihoods and take no priors. Remove priors=, or use method="nuts".'
         )
-    if model.baseline != "weibull" and not all(isinstance(baseline, Cox) for baseline in model.baselines):
+    if model.baseline != "weibull" and not all(baseline.has_jumps for baseline in model.baselines):
         raise InputError('Stage II is a Cox model and takes no other baseline. Use baseline="cox", or method="nuts".')
-    if model.is_binary or all(isinstance(baseline, Cox) for baseline in model.baselines):
+    if model.is_binary or all(baseline.has_jumps for baseline in model.baselines):
         return model, []
     return replace(model, baseline="cox"), ["stage II is a Cox model, in place of the model's baseline"]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jmstan.components.families.continuous import log_spherical, mixing_scale
+from jmstan.components.mixing import log_spherical, mixing_scale
 from jmstan.inference.two_stage.mixed_model import MixedFit
 from jmstan.support.arrays import Array, Parameters, count_draws
 
