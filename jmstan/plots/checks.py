@@ -11,10 +11,13 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from scipy import stats
 
 from jmstan.assess.checks.baseline import baseline_table
-from jmstan.assess.checks.predictive import check_markers, check_survival, survival_curve
+from jmstan.assess.checks.errors import variogram_table
+from jmstan.assess.checks.predictive import check_markers, check_survival, grouped, survival_curve
 from jmstan.assess.checks.residuals import residuals
 from jmstan.assess.checks.subjects import subject_outliers, visit_outliers
 from jmstan.assess.validation.product_limit import incidence
+from jmstan.data.groups import BySubject
+from jmstan.formula.frame import label as as_text
 from jmstan.inference.result import Result
 from jmstan.plots.style import GREY, Fits, band, colour, grid, legend, named, one_axes, styled, wrapped
 from jmstan.support.arrays import Array, average_draws
@@ -73,19 +76,48 @@ def marker_check(fit: Result, *, axes: Any = None) -> Array:
 
 
 @styled
-def survival_check(fit: Result, *, ax: Axes | None = None) -> Axes:
-    """The Kaplan-Meier curve against the 95% band of replicated cohorts."""
-    ax, follow_up = one_axes(ax), fit.training().follow_up
-    table = check_survival(fit)
-    at = np.linspace(table.time.min(), table.time.max(), 400)
-    for number, (cause, rows) in enumerate(_by(table, "cause")):
-        label = f"Replicated: {cause}" if cause else "Replicated"
-        band(ax, rows.time, rows.replicated, rows.lower, rows.upper, colour(number), label)
-        observed = survival_curve(follow_up, number + 1, at)
-        ax.step(at, observed, where="post", color="black", linewidth=1, label=None if number else "Observed")
-    ax.set(xlabel=str(fit.model.causes[0].exit), ylabel="One minus incidence" if cause else "Survival", ylim=(0, 1.02))
-    legend(ax, loc="lower left")
-    return ax
+def variogram(fit: Result, *, axes: Any = None) -> Array:
+    """How far a subject's residuals differ, by the time between them. Points below the band show serial correlation."""
+    table, panels = variogram_table(fit), wrapped(axes, len(fit.frozen.trajectories), 3, (4.4, 3.4))
+    for ax, marker in zip(panels, fit.model.marker_list, strict=True):
+        rows = table[table.marker == marker.name]
+        band(ax, rows.lag, rows.replicated, rows.lower, rows.upper, colour(0), "Replicated")
+        ax.plot(rows.lag, rows.observed, "o-", color="black", linewidth=1, markersize=3.5, label="Observed")
+        ax.set(xlabel=f"Gap in {fit.model.time}", ylabel="Semivariance / variance", title=str(marker.response))
+        ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
+        if rows.lag.max() > 30 * rows.lag.min() > 0:
+            ax.set_xscale("log")
+            ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        legend(ax, loc="lower right")
+    return panels
+
+
+@styled
+def survival_check(fit: Result, *, by: BySubject | None = None, ax: Any = None) -> Any:
+    """The Kaplan-Meier curve against the 95% band of replicated cohorts, or each cause's cumulative incidence.
+
+    by: a column of the model, or a Series by id. Each group has a panel, and `ax` is then an array of axes.
+    """
+    groups, table = grouped(fit, by), check_survival(fit, by)
+    panels = [one_axes(ax)] if by is None else wrapped(ax, len(groups), 3, (3.8, 3.2), sharex=True, sharey=True)
+    competing = len(fit.model.causes) > 1
+
+    def shown(survival: Any) -> Any:
+        return 1 - survival if competing else survival
+
+    for panel, (group, cohort) in zip(panels, groups.items(), strict=True):
+        for number, (cause, rows) in enumerate(_by(table if by is None else table[table.group == group], "cause")):
+            shade, of = colour(number), f": {cause}" * competing
+            middle, lower, upper = (shown(rows[column]) for column in ("replicated", "lower", "upper"))
+            band(panel, rows.time, middle, lower, upper, shade, f"Replicated{of}", linestyle="--", linewidth=1)
+            at = np.linspace(rows.time.min(), rows.time.max(), 400)
+            observed = shown(survival_curve(cohort.follow_up, number + 1, at))
+            panel.step(at, observed, where="post", color=shade if competing else "black", label=f"Observed{of}")
+        panel.set(xlabel=str(fit.model.causes[0].exit), ylabel="Cumulative incidence" if competing else "Survival")
+        panel.set_ylim(0, max(1.1 * (1 - table[["lower", "observed"]].min().min()), 0.01) if competing else 1.02)
+        panel.set_title("" if by is None else f"{as_text(group)} ({len(cohort):,} subjects)")
+    legend(panels[0], loc="upper left" if competing else "lower left")
+    return panels[0] if by is None else panels
 
 
 @styled

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,20 +25,30 @@ class Coverage(NamedTuple):
     subjects: int
     values: int
     coverage: float
-    lower: float
-    upper: float
+    independent: float  # so many independent values would give the variance that is seen between subjects
 
     @classmethod
-    def of(cls, ids: pd.Series | Array, held: pd.Series | Array, level: float = 0.95) -> Coverage:
-        """With Wilson's interval, for as many independent values as would give the variance between subjects."""
-        by_subject = pd.Series(np.asarray(held)).groupby(np.asarray(ids)).agg(["sum", "size"])
+    def of(cls, ids: pd.Series, held: pd.Series) -> Coverage:
+        by_subject = held.groupby(ids).agg(["sum", "size"])
         subjects, values, share = len(by_subject), len(held), float(np.clip(np.mean(held), 0, 1))
         variance = ((by_subject["sum"] - share * by_subject["size"]) ** 2).sum() / values**2
         size = np.clip(share * (1 - share) / variance, subjects, values) if variance > 0 else subjects
-        squared = stats.norm.ppf((1 + level) / 2) ** 2 / size
-        half = np.sqrt(squared * share * (1 - share) + squared**2 / 4)
-        lower, upper = np.clip((share + squared / 2 + np.array([-half, half])) / (1 + squared), 0, 1)
-        return cls(subjects, values, share, lower, upper)
+        return cls(subjects, values, share, size)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Jeffreys', at 95%."""
+        lower, upper = self._distribution.interval(0.95)
+        return min(lower, self.coverage), max(upper, self.coverage)
+
+    @property
+    def p_value(self) -> float:
+        """Of the nominal coverage, on either side."""
+        return 2 * min(self._distribution.cdf(NOMINAL), self._distribution.sf(NOMINAL))
+
+    @property
+    def _distribution(self) -> Any:
+        return stats.beta(self.coverage * self.independent + 0.5, (1 - self.coverage) * self.independent + 0.5)
 
 
 def later_values(fit: Result, cohort: Cohort, number: int, known: Array, window: float, seed: int) -> pd.DataFrame:
@@ -78,5 +88,6 @@ def forecast_coverage(fit: Result, cases: Cases, landmarks: Array, horizon: floa
 def coverage_table(values: pd.DataFrame) -> pd.DataFrame:
     """By model, landmark and marker."""
     keys = ["model", "landmark", "marker"]
-    rows = [(*key, *Coverage.of(own.id, own.held)) for key, own in values.groupby(keys, sort=False)]
-    return pd.DataFrame(rows, columns=[*keys, *Coverage._fields])
+    found = {key: Coverage.of(own.id, own.held) for key, own in values.groupby(keys, sort=False)}
+    rows = [(*key, x.subjects, x.values, x.coverage, *x.interval) for key, x in found.items()]
+    return pd.DataFrame(rows, columns=[*keys, "subjects", "values", "coverage", "lower", "upper"])

@@ -1,0 +1,89 @@
+"""The checks, and their verdict as a table and as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from jmstan.assess.checks.errors import Errors, Sample
+from jmstan.assess.verdict import markers
+from jmstan.assess.verdict.finding import Finding
+from jmstan.assess.verdict.survival import survival
+from jmstan.inference.result import Result
+from jmstan.support.running import one_blas_thread
+
+# Of each check. All five then fail a true model at most 7.5% of the time.
+LEVEL = 0.015
+# A fault that the first finds makes others fail too. These two fail for any fault of the markers.
+_FIRST, _LAST = "serial correlation", ("forecast coverage", "survival")
+# Printing, saving and reporting a fit all ask for its verdict.
+_KNOWN: WeakKeyDictionary[Result, pd.DataFrame] = WeakKeyDictionary()
+
+
+def check_model(fit: Result) -> pd.DataFrame:
+    if fit not in _KNOWN:
+        _KNOWN[fit] = _table(gather_findings(fit))
+    return _KNOWN[fit].copy()
+
+
+def attempt_verdict(fit: Result) -> tuple[pd.DataFrame | None, str]:
+    """The table if it can be had, and a headline. A verdict is never worth the loss of a fit or its report."""
+    try:
+        table = check_model(fit)
+    except Exception as error:
+        return None, f"The model was not checked against the data. {error}"
+    failed = table.check[~table.passes]
+    if len(failed):
+        headline = (
+            f"The model does not fit the data: it fails {len(failed)} of {len(table)} checks ({', '.join(failed)})."
+        )
+    else:
+        headline = f"The model passes all {len(table)} checks against the data."
+    return table, headline + " The fit did not converge, so this may be wrong." * (not fit.converged)
+
+
+def describe_verdict(fit: Result) -> str:
+    table, headline = attempt_verdict(fit)
+    failed = [] if table is None else table[~table.passes].itertuples()
+    return "\n".join([headline, *(f"- {row.finding} {row.remedy}" for row in failed)])
+
+
+def gather_findings(fit: Result) -> dict[str, list[Finding]]:
+    seed = fit.options.seed or 0
+    rng = np.random.default_rng(seed)
+    with one_blas_thread():
+        sample = Sample.of(fit, rng)
+        each = [(k, x) for k, x in enumerate(Errors.of_markers(fit, sample, rng)) if len(x.time)]
+        return {
+            "serial correlation": _joined(markers.serial_correlation(fit, *marker) for marker in each),
+            "heavy tails": _joined(
+                [*(markers.error_tails(fit, *marker) for marker in each), markers.effect_tails(fit, sample, rng)]
+            ),
+            "mean over time": _joined(markers.mean_over_time(fit, *marker) for marker in each),
+            "forecast coverage": _joined(markers.forecast_coverage(fit, number, sample, seed) for number, _ in each),
+            "survival": [] if fit.model.is_binary else list(survival(fit, rng)),
+        }
+
+
+def _joined(groups: Iterable[Iterable[Finding]]) -> list[Finding]:
+    return [finding for group in groups for finding in group]
+
+
+def _table(gathered: dict[str, list[Finding]]) -> pd.DataFrame:
+    rows, remedies = [], dict[str, str]()
+    for check, findings in gathered.items():
+        if not all(np.isfinite(finding.p_value) for finding in findings):
+            raise FloatingPointError(f"The check of {check} met values that are not finite.")
+        failed = [finding for finding in findings if finding.p_value * len(findings) < LEVEL]
+        remedy = " ".join(dict.fromkeys(finding.remedy for finding in failed))
+        may_follow = remedies.get(_FIRST) or (check in _LAST and any(remedies.values()))
+        if failed and may_follow and remedy not in remedies.values():
+            remedy = f"If this remains after the changes above: {remedy}"
+        if findings:
+            said = [finding.fault for finding in failed] or [finding.fine for finding in findings]
+            rows.append((check, not failed, " ".join(said), remedy))
+            remedies[check] = remedy
+    return pd.DataFrame(rows, columns=["check", "passes", "finding", "remedy"])
