@@ -1,7 +1,7 @@
 """The plain programs beside the fast one: the same posterior on both engines, and the speed of each.
 
 usage: python -m benchmarks.collection [PROGRAM ...]     compare; the exit code is 1 if a check fails
-       python -m benchmarks.collection --larger          the same on larger cohorts, with stanli alone
+       python -m benchmarks.collection --larger          the same on 1,000 simulated grafts, with stanli alone
        python -m benchmarks.collection --examples        write stan_models/examples/ anew
 """
 
@@ -28,7 +28,7 @@ from jmstan.stan.engines.cmdstan_build import executable
 from jmstan.stan.program import stan_source
 from jmstan.support.resources import STAN_MODELS
 
-PATIENTS, KIDNEYS, ERROR_VARIANCE = 100, 150, 0.25
+PATIENTS, GRAFTS, KIDNEYS, ERROR_VARIANCE = 100, 1000, 150, 0.25
 WARMUP, DRAWS = 500, 2000
 R_HAT, ESS, MOST_Z = 1.01, 400, 4.0
 
@@ -36,9 +36,7 @@ R_HAT, ESS, MOST_Z = 1.01, 400, 4.0
 def example(name):
     """The model and tables behind a program's example data, or a larger case."""
     if name == "gaussian-graft":
-        return replace(jm.datasets.GRAFT_MODEL, effects="normal", errors="normal"), *jm.datasets.graft()
-    if name == "robust-pbc":
-        return example("robust")[0], *jm.datasets.pbc()
+        return replace(jm.datasets.GRAFT_MODEL, effects="normal", errors="normal"), *jm.datasets.graft(GRAFTS)
     if name == "nonlinear":
         return jm.datasets.perfusion_model(priors="murawska"), *jm.datasets.perfusion(KIDNEYS, ERROR_VARIANCE)
     links, options = {
@@ -137,8 +135,7 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as folder:
                 shutil.copy(write_example(name, folder).folder / "data.json", STAN_MODELS / "examples" / f"{name}.json")
     elif sys.argv[1:] == ["--larger"]:
-        passed = [compare(name, ["stanli"]) for name in ("robust-pbc", "gaussian-graft")]
-        sys.exit(not all(passed))
+        sys.exit(not compare("gaussian-graft", ["stanli"]))
     elif not set(sys.argv[1:]) <= set(cases):
         sys.exit(f"The programs are: {' '.join(cases)}")
     else:
