@@ -84,6 +84,7 @@ MODELS = {
     "binomial": _second("passed ~ year + (1 | id)", family="binomial", trials="tried"),
     "poisson": _second("spots ~ year + (1 | id)", family="poisson"),
     "negative binomial": _second("spots ~ year + (year | id)", family="negative-binomial"),
+    "gamma": _second("albumin ~ year + (year | id)", family="gamma"),
     "censored": _second("albumin ~ year + (1 | id)", lower_limit=2.8, upper_limit=3.9),
     "censored t": _second("log(ast) ~ year + (1 | id)", family="t", lower_limit=80),
     "marker without effects": pbc_model(markers=[LINE, "albumin ~ year"]),

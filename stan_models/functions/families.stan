@@ -51,6 +51,12 @@ real negative_binomial_marker(array[] int counts, vector m, real dispersion) {
   return neg_binomial_2_log_lpmf(counts | m, dispersion);
 }
 
+/** Positive values with the log link, and the variance mu^2 / shape. */
+real gamma_marker(data vector y, vector m, real shape) {
+  vector[rows(y)] log_ratio = log(y) - m;
+  return rows(y) * (shape * log(shape) - lgamma(shape)) + shape * sum(log_ratio - exp(log_ratio));
+}
+
 /**
  * jmstan reads each family's number from these lines, by the name of its function.
  *
@@ -65,5 +71,6 @@ real marker_log_likelihood(int family, vector m, vector own, data vector y, arra
   else if (family == 4) return binomial_marker(y, trials, m);
   else if (family == 5) return poisson_marker(y, m);
   else if (family == 6) return negative_binomial_marker(counts, m, own[1]);
+  else if (family == 7) return gamma_marker(y, m, own[1]);
   else fatal_error("Unknown family ", family);
 }
