@@ -153,6 +153,7 @@ KINDS = {
     "Poisson": family("poisson", {"y.Intercept": 1.0, "baseline.log_rate": -3.6}),
     "negative binomial": family("negative-binomial", {"y.dispersion": 3.0, "y.Intercept": 1.0, "event.value(y)": 0.6}),
     "gamma": family("gamma", {"y.shape": 6.0}),
+    "beta": family("beta", {"y.precision": 20.0}),
     "strata, Weibull, effects": Kind(
         LINE,
         surv("effects(y) + strata(group)"),

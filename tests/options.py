@@ -85,6 +85,7 @@ MODELS = {
     "poisson": _second("spots ~ year + (1 | id)", family="poisson"),
     "negative binomial": _second("spots ~ year + (year | id)", family="negative-binomial"),
     "gamma": _second("albumin ~ year + (year | id)", family="gamma"),
+    "beta": _second("I(albumin / 10) ~ year + (1 | id)", family="beta"),
     "censored": _second("albumin ~ year + (1 | id)", lower_limit=2.8, upper_limit=3.9),
     "censored t": _second("log(ast) ~ year + (1 | id)", family="t", lower_limit=80),
     "marker without effects": pbc_model(markers=[LINE, "albumin ~ year"]),

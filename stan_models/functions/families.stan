@@ -57,6 +57,14 @@ real gamma_marker(data vector y, vector m, real shape) {
   return rows(y) * (shape * log(shape) - lgamma(shape)) + shape * sum(log_ratio - exp(log_ratio));
 }
 
+/** Proportions with the logit link, and the variance mu (1 - mu) / (1 + precision). */
+real beta_marker(data vector y, vector m, real precision) {
+  vector[rows(y)] a = precision * inv_logit(m);
+  vector[rows(y)] b = precision * inv_logit(-m);
+  return rows(y) * lgamma(precision) - sum(lgamma(a)) - sum(lgamma(b)) + dot_product(a, log(y))
+         + dot_product(b, log1m(y));
+}
+
 /**
  * jmstan reads each family's number from these lines, by the name of its function.
  *
@@ -72,5 +80,6 @@ real marker_log_likelihood(int family, vector m, vector own, data vector y, arra
   else if (family == 5) return poisson_marker(y, m);
   else if (family == 6) return negative_binomial_marker(counts, m, own[1]);
   else if (family == 7) return gamma_marker(y, m, own[1]);
+  else if (family == 8) return beta_marker(y, m, own[1]);
   else fatal_error("Unknown family ", family);
 }

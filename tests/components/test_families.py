@@ -22,6 +22,7 @@ CASES = {
     "poisson": ({}, lambda m: stats.poisson(np.exp(m))),
     "bernoulli": ({}, lambda m: stats.bernoulli(special.expit(m))),
     "gamma": ({"y.shape": 3.5}, lambda m: stats.gamma(3.5, scale=np.exp(m) / 3.5)),
+    "beta": ({"y.precision": 9.0}, lambda m: stats.beta(9 * special.expit(m), 9 * special.expit(-m))),
 }
 
 
@@ -73,6 +74,7 @@ def test_the_pilot_finds_the_parameters(name):
     ("left", "options", "message"),
     [
         ("I(albumin - 3)", {"family": "gamma"}, "takes positive numbers"),
+        ("edema", {"family": "beta"}, "strictly between 0 and 1"),
         ("stage", {"family": "poisson", "levels": [1, 2, 3]}, "needs family"),
     ],
 )
