@@ -154,6 +154,7 @@ KINDS = {
     "negative binomial": family("negative-binomial", {"y.dispersion": 3.0, "y.Intercept": 1.0, "event.value(y)": 0.6}),
     "gamma": family("gamma", {"y.shape": 6.0}),
     "beta": family("beta", {"y.precision": 20.0}),
+    "ordinal": family("ordinal", {"y.cut[1|2]": 1.0, "y.cut[2|5]": 2.5, "sd(y.Intercept)": 1.5}, levels=(0, 1, 2, 5)),
     "strata, Weibull, effects": Kind(
         LINE,
         surv("effects(y) + strata(group)"),

@@ -86,6 +86,7 @@ MODELS = {
     "negative binomial": _second("spots ~ year + (year | id)", family="negative-binomial"),
     "gamma": _second("albumin ~ year + (year | id)", family="gamma"),
     "beta": _second("I(albumin / 10) ~ year + (1 | id)", family="beta"),
+    "ordinal": _second("stage ~ year + (1 | id)", family="ordinal"),
     "censored": _second("albumin ~ year + (1 | id)", lower_limit=2.8, upper_limit=3.9),
     "censored t": _second("log(ast) ~ year + (1 | id)", family="t", lower_limit=80),
     "marker without effects": pbc_model(markers=[LINE, "albumin ~ year"]),

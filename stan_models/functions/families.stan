@@ -65,6 +65,11 @@ real beta_marker(data vector y, vector m, real precision) {
          + dot_product(b, log1m(y));
 }
 
+/** Levels numbered from 1, under the cumulative logit. The first cut point is 0, and `cuts` are the others. */
+real ordinal_marker(array[] int level, vector m, vector cuts) {
+  return ordered_logistic_lpmf(level | m, append_row(0, cuts));
+}
+
 /**
  * jmstan reads each family's number from these lines, by the name of its function.
  *
@@ -81,5 +86,6 @@ real marker_log_likelihood(int family, vector m, vector own, data vector y, arra
   else if (family == 6) return negative_binomial_marker(counts, m, own[1]);
   else if (family == 7) return gamma_marker(y, m, own[1]);
   else if (family == 8) return beta_marker(y, m, own[1]);
+  else if (family == 9) return ordinal_marker(counts, m, own);
   else fatal_error("Unknown family ", family);
 }

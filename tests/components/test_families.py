@@ -23,6 +23,7 @@ CASES = {
     "bernoulli": ({}, lambda m: stats.bernoulli(special.expit(m))),
     "gamma": ({"y.shape": 3.5}, lambda m: stats.gamma(3.5, scale=np.exp(m) / 3.5)),
     "beta": ({"y.precision": 9.0}, lambda m: stats.beta(9 * special.expit(m), 9 * special.expit(-m))),
+    "ordinal": ({"y.cut[0.5|1]": 0.7, "y.cut[1|4]": 2.5}, ordinal),
 }
 
 
@@ -75,6 +76,10 @@ def test_the_pilot_finds_the_parameters(name):
     [
         ("I(albumin - 3)", {"family": "gamma"}, "takes positive numbers"),
         ("edema", {"family": "beta"}, "strictly between 0 and 1"),
+        ("hepato", {"family": "ordinal"}, 'For two use "bernoulli"'),
+        ("albumin", {"family": "ordinal"}, "3 to 30 levels"),
+        ("stage", {"family": "ordinal", "levels": [1, 2, 3]}, "stage is 4.0 for .* levels are 1.0, 2.0, 3.0"),
+        ("stage", {"family": "ordinal", "levels": [2, 1, 3]}, "increasing order"),
         ("stage", {"family": "poisson", "levels": [1, 2, 3]}, "needs family"),
     ],
 )
