@@ -48,6 +48,7 @@ class Family(ABC):
     takes_limits: ClassVar[bool] = False
     takes_trials: ClassVar[bool] = False
     heavy_tailed: ClassVar[bool] = False
+    shares_weight: ClassVar[bool] = False  # a subject's visits share a mixing weight, so their densities don't multiply
     is_discrete: ClassVar[bool] = False  # Stan also gets the measurements as integers, with their trials
 
     @property

@@ -38,7 +38,7 @@ class SubjectT(StudentT):
     """One mixing weight for all of a subject's visits."""
 
     name, stan_function = "subject-t", "subject_t_marker"
-    takes_limits = False
+    takes_limits, shares_weight = False, True
 
     def log_likelihood(self, data: Measurements, mean: Array, parameters: Parameters, size: int) -> Array:
         squared = sum_by(data.subject, self.standardise(data, mean, parameters) ** 2, size)
