@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
-.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry curves
+.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry curves held-out
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -43,6 +43,9 @@ delayed-entry: $(READY_DEV)
 
 curves: $(READY_DEV)
 	$(BIN)/python studies/curves.py
+
+held-out: $(READY_DEV)
+	$(BIN)/python studies/held_out.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jmstan needs Python 3.11 or later; try make PYTHON=python3.11")'
