@@ -17,7 +17,9 @@ from jmstan.assess.checks.subjects import effects_table, subject_outliers, visit
 from jmstan.assess.estimates import hazard_ratios
 from jmstan.assess.validation.evaluate import evaluate_tables
 from jmstan.assess.validation.evaluation import Evaluation
+from jmstan.assess.verdict.table import check_model
 from jmstan.data.cohort import Cohort
+from jmstan.data.groups import BySubject
 from jmstan.data.reading import Names, Rules, read_again
 from jmstan.data.sources import Source, Visits, needed_columns, open_tables
 from jmstan.inference.refitting import refit
@@ -111,9 +113,17 @@ class Fit(Result):
         """Quantiles of each marker by period, against those of values replicated from the posterior."""
         return check_markers(self)
 
-    def check_survival(self) -> pd.DataFrame:
-        """The Kaplan-Meier curve against those of replicated cohorts; with causes, one minus each incidence."""
-        return check_survival(self)
+    def check_model(self) -> pd.DataFrame:
+        """Whether the model fits its training data, and what to change: check, passes, finding, remedy."""
+        return check_model(self)
+
+    @lists_arguments
+    def check_survival(self, *, by: BySubject | None = None) -> pd.DataFrame:
+        """The Kaplan-Meier curve against those of replicated cohorts; with causes, one minus each incidence.
+
+        by: a column of the model, or a Series or dict by id. Each group is then checked by itself.
+        """
+        return check_survival(self, by)
 
     def loo(self) -> Loo:
         """Leave-one-subject-out cross-validation by importance sampling, with the effects integrated out."""

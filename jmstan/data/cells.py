@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,8 +12,9 @@ from jmstan.data.columns import as_typed, is_logical, join_columns, read_column
 from jmstan.data.files.frames import value_labels
 from jmstan.data.lab import is_same_unit, unit_of
 from jmstan.data.labels import check_constants, check_known, check_spelling
-from jmstan.data.schema import LABEL, MISSING_CODES, SHORT_MISSING_CODES, ColumnDescription, Layout, with_codes
-from jmstan.formula.frame import Column, Frame, label, name_subjects
+from jmstan.data.schema import LABEL, ColumnDescription, Layout, with_codes
+from jmstan.data.stray_values import check_missing_codes, check_not_wild, check_status_values
+from jmstan.formula.frame import Column, Frame, label
 from jmstan.formula.syntax import names_in
 from jmstan.formula.uses import Use
 from jmstan.spec.model import Specification
@@ -54,8 +54,7 @@ class CellReader:
         elif isinstance(values, pd.Categorical):
             # A categorical's level such as "NA" is meant, unless a comparison would pass over it.
             check_spelling(name, values, ids, allows_missing=table[name].dtype == "category" and not use.comparisons)
-        if not isinstance(values, pd.Categorical) and not use.levels and (self.layout is None or name in self._outcome):
-            _check_missing_codes(name, values, ids, is_time=name == self.model.time)
+        self._check_values(name, values, use, ids)
         return values
 
     def describe(self, frames: Sequence[Frame], tables: Sequence[pd.DataFrame]) -> Mapping[str, ColumnDescription]:
@@ -94,32 +93,15 @@ class CellReader:
             )
         return {text: float(rank) for rank, text in enumerate(texts, start=1)}
 
-    @cached_property
-    def _outcome(self) -> tuple[str, ...]:
-        return names_in(*(node for cause in self.model.causes for node in (cause.exit, cause.status)))
-
-
-def _check_missing_codes(name: str, values: Array, ids: Array, is_time: bool) -> None:
-    """Refuse a usual code for "missing" that lies apart from all other values."""
-    codes = [code for code in (*MISSING_CODES, *SHORT_MISSING_CODES) if not is_time or abs(code) >= 99]
-    filled = values[np.isfinite(values)]
-    if not len(filled) or not (filled.min() in codes or filled.max() in codes):
-        return
-    distinct, counts = np.unique(filled, return_counts=True)
-    # Several codes may lie at one end, as 998 and 999 do.
-    is_code = np.isin(distinct, codes)
-    if (~is_code).sum() < 2:
-        return
-    first, last = np.flatnonzero(~is_code)[[0, -1]]
-    for place in (*range(first - 1, -1, -1), *range(last + 1, len(distinct))):
-        others = distinct[place + 1 : last + 1] if place < first else distinct[first:place]
-        code, gap = distinct[place], abs(others - distinct[place]).min()
-        # A long tail has wide gaps too, but no value that several subjects share.
-        is_apart = gap > np.ptp(others) / (4 if counts[place] > 2 else 1) and gap > 3 * np.diff(others).max()
-        is_next_step = gap <= 1 and not (others % 1).any()
-        if is_apart or (code < 0 <= others[0] and len(others) > 10 and not is_next_step and not is_time):
-            raise InputError(
-                f"{name} is {code:g} for {name_subjects(ids[values == code])}, which looks like a code for missing: "
-                f"its other values run from {others[0]:g} to {others[-1]:g}. Leave missing cells empty; if it is "
-                f'real, pass trust="{name}".'
-            )
+    def _check_values(self, name: str, values: Column, use: Use, ids: Array) -> None:
+        """In a later table only the outcome is judged here, as the other columns are held against their ranges."""
+        causes, marker = self.model.causes, next((each for each in self.model.marker_list if each.name == name), None)
+        is_status = name in names_in(*(cause.status for cause in causes))
+        if is_status and use.comparisons:
+            check_status_values(name, values, ids)
+        is_judged = self.layout is None or is_status or name in names_in(causes[0].exit)
+        if is_judged and not isinstance(values, pd.Categorical) and not use.levels:
+            check_missing_codes(name, values, ids, name == self.model.time, bool(marker and marker.censored))
+            # A marker's outliers are what t errors are for.
+            if use.as_amount and not marker and name != self.model.time:
+                check_not_wild(name, values, ids)

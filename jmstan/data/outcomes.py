@@ -77,7 +77,11 @@ def check_status_coding(
     for cause in model.causes:
         for name in (name for name in names_in(cause.status) if name not in trust):
             meanings = [text for text, code in columns[name].codes.items() if code == 1] or [name]
-            if cause.status == Name(name) and not cause.is_binary and _SAYS_CENSORED.fullmatch(meanings[0]):
+            if (
+                str(cause.status) in (str(Name(name)), f"I({name})", f"as.numeric({name})")
+                and not cause.is_binary
+                and _SAYS_CENSORED.fullmatch(meanings[0])
+            ):
                 raise InputError(
                     f"{name} looks like a censoring indicator, where 1 means no event. Write "
                     f"Surv({cause.exit}, {name} == 0); or, if 1 is the event, Surv({cause.exit}, {name} == 1)."

@@ -30,17 +30,23 @@ class VisitPattern:
     times: Range | None = None
     gap: float | None = None  # the median time between a subject's visits
     long_gap: float | None = None  # its 99th percentile
+    longest_gap: float | None = None
+    largest_step: float | None = None  # between successive values on the link scale, but for one in a thousand
     # For high values and, negated, for low ones: each (time, mean so far) that no history passes in both.
     extremes: tuple[Spans, Spans] | None = None
 
     @classmethod
     def of(cls, visits: MarkerVisits, linked: Array, subjects: int) -> VisitPattern:
         gaps = gaps_between(visits.frame.subject, visits.time)
-        typical = np.quantile(gaps, [0.5, 0.99]).tolist() if len(gaps) else [None, None]
+        typical = np.quantile(gaps, [0.5, 0.99, 1]).tolist() if len(gaps) else [None] * 3
+        steps = np.abs(np.diff(linked))[~first_rows(visits.frame.subject)[1:]]
+        step = float(np.quantile(steps, 0.999, method="higher")) if len(steps) else None
         times = Range.of(visits.time, subjects, signed=True) if np.ptp(visits.time) else None
         lasted, mean = running_means(visits.frame.subject, visits.time, linked)
         extremes = _frontier(lasted, mean), _frontier(lasted, -mean)
-        return cls((float(linked.min()), float(linked.max())), times, typical[0], typical[1], extremes)
+        return cls(
+            (float(linked.min()), float(linked.max())), times, typical[0], typical[1], typical[2], step, extremes
+        )
 
     def outlasts(self, lasted: Array, mean: Array) -> Array:
         """Whether no training subject kept so high or so low a mean for so long."""

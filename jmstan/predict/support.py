@@ -14,7 +14,8 @@ from jmstan.model.likelihood import Likelihood
 from jmstan.model.modes import find_modes
 from jmstan.predict.cases import Cases
 from jmstan.predict.flags import Flags
-from jmstan.support.arrays import ROUND_OFF, Array, Parameters, at_most, pairs
+from jmstan.predict.units import stretched_until
+from jmstan.support.arrays import ROUND_OFF, Array, Parameters, at_most, first_rows, pairs
 
 # Cumulative hazards over a history, beyond a typical one's: survival is then 3 and 20 times less likely.
 UNLIKELY, IMPLAUSIBLE = 1.0, 3.0
@@ -131,7 +132,9 @@ def _last_visits(cases: Cases, visits: MarkerVisits) -> Array:
 
 def _flag_visits(flags: Flags, frozen: FrozenModel, cases: Cases) -> None:
     span = frozen.training.follow_up - frozen.training.entry
-    for visits, pattern in zip(cases.cohort.markers, frozen.training.markers, strict=True):
+    for visits, trajectory, pattern in zip(
+        cases.cohort.markers, frozen.trajectories, frozen.training.markers, strict=True
+    ):
         last = _last_visits(cases, visits)
         measured = last >= 0
         flags.caution("a marker has no value yet", ~measured)
@@ -140,6 +143,18 @@ def _flag_visits(flags: Flags, frozen: FrozenModel, cases: Cases) -> None:
             longest = span / 3 if gap is None else max(2 * gap, min(span / 5, 10 * gap))
             stale = measured & (cases.landmark - np.append(visits.time, 0)[last] > longest)
             flags.caution(f"the last value of {visits.name} is long before the landmark", stale)
+        if not visits.before_followup and cases.rules.check_units:
+            stretched = stretched_until(frozen, cases.cohort, visits, pattern)[cases.subject] > cases.landmark
+            reason = f"the visits are further apart than any in training: check the unit of {frozen.model.time}"
+            flags.withhold(f"{reason}, or pass check_units=False", stretched)
+        # t errors weigh such a value down by themselves.
+        if pattern.largest_step and trajectory.family.is_additive and not trajectory.family.heavy_tailed:
+            steps = np.abs(np.diff(visits.measurements.response, prepend=np.nan))
+            leaps = (
+                measured
+                & np.append(~first_rows(visits.frame.subject) & ~at_most(steps, pattern.largest_step), False)[last]
+            )
+            flags.caution(f"the last value of {visits.name} is a leap from the one before: check it", leaps)
 
 
 def _flag_unlikely_survivors(flags: Flags, frozen: FrozenModel, cases: Cases, guide: Parameters) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from jmstan.data.cohort import Cohort
+from jmstan.data.cohort import Cohort, MarkerVisits
 from jmstan.data.training import VisitPattern, gaps_between, numeric_columns
 from jmstan.model.frozen import FrozenModel
-from jmstan.support.arrays import Array
+from jmstan.support.arrays import Array, at_most
 from jmstan.support.errors import InputError
 
 _REMEDY = "they are probably in different units (days, weeks, months, years). Convert them, or pass check_units=False."
@@ -18,7 +18,12 @@ _REMEDY = "they are probably in different units (days, weeks, months, years). Co
 def check_question_times(frozen: FrozenModel, landmarks: Array, horizons: Array) -> None:
     training, end = frozen.training, landmarks.max() + horizons.max()
     is_tiny = end < min(training.first_events, training.follow_up / 100)
-    if is_tiny or landmarks.min() > 2 * training.follow_up or horizons.min() > 4 * training.follow_up:
+    if (
+        is_tiny
+        or landmarks.min() > 2 * training.follow_up
+        or horizons.max() > 10 * training.follow_up
+        or horizons.min() > 4 * training.follow_up
+    ):
         raise InputError(
             f"The landmarks and horizons reach {end:.4g}, but the model's events came from about "
             f"{training.first_events:.4g} to {training.follow_up:.4g}, so {_REMEDY}"
@@ -28,10 +33,8 @@ def check_question_times(frozen: FrozenModel, landmarks: Array, horizons: Array)
 def check_visit_times(frozen: FrozenModel, cohort: Cohort, landmark: float) -> None:
     """Visits in a smaller unit would fall after the landmark, and be passed over. `landmark` is the latest."""
     for visits, pattern in zip(cohort.markers, frozen.training.markers, strict=True):
-        later = cohort.later.get(visits.name, (np.empty(0, int), np.empty(0)))
-        subject, time = np.r_[visits.frame.subject, later[0]], np.r_[visits.time, later[1]]
-        order = np.lexsort((time, subject))
-        gaps = gaps_between(subject[order], time[order])
+        subject, time = _all_visits(cohort, visits)
+        gaps = gaps_between(subject, time)
         if (
             not visits.before_followup
             and (time > 0).any()
@@ -43,6 +46,28 @@ def check_visit_times(frozen: FrozenModel, cohort: Cohort, landmark: float) -> N
                 f"{frozen.model.time} runs to {time.max():.4g}{apart}, but the model's follow-up ran to "
                 f"{frozen.training.follow_up:.4g}{then}, so {_REMEDY}"
             )
+
+
+def stretched_until(frozen: FrozenModel, cohort: Cohort, visits: MarkerVisits, pattern: VisitPattern) -> Array:
+    """By subject: the last visit's time if all its gaps are too wide for this unit, as in one row of a mixed export."""
+    subject, time = _all_visits(cohort, visits)
+    last, narrowest = np.zeros(len(cohort)), np.full(len(cohort), np.inf)
+    if pattern.gap is None or pattern.longest_gap is None:
+        return last
+    steps = (np.diff(subject) == 0) & (np.diff(time) > 0)
+    np.minimum.at(narrowest, subject[1:][steps], np.diff(time)[steps])
+    np.maximum.at(last, subject[1:][steps], time[1:][steps])
+    end, span = frozen.training.follow_up, frozen.training.follow_up - frozen.training.entry
+    is_wide = ~at_most(narrowest, max(pattern.longest_gap, 5 * pattern.gap, span / 4))
+    return last * (is_wide | ((narrowest > 3 * pattern.gap) & (last > 1.5 * end)))
+
+
+def _all_visits(cohort: Cohort, visits: MarkerVisits) -> tuple[Array, Array]:
+    """The subject and time of each, in order, with those after the landmarks."""
+    later = cohort.later.get(visits.name, (np.empty(0, int), np.empty(0)))
+    subject, time = np.r_[visits.frame.subject, later[0]], np.r_[visits.time, later[1]]
+    order = np.lexsort((time, subject))
+    return subject[order], time[order]
 
 
 def _is_on_another_clock(frozen: FrozenModel, pattern: VisitPattern, time: Array, gaps: Array, landmark: float) -> bool:

@@ -132,6 +132,13 @@ def test_new_visits_in_another_unit_are_refused(normal_fit, pbc, subject, ratio)
             normal_fit.predict(known.assign(year=known.year * ratio), subjects, landmark=4, horizon=5)
 
 
+def test_one_subject_in_months_among_others_gets_no_risk(normal_fit):
+    visits, subjects = small_pbc()
+    mixed = visits.assign(year=visits.year.mask(visits.id.isin([2, 7]), visits.year * 12))
+    table = normal_fit.predict(mixed, subjects, landmark=4, horizon=5, draws=16)
+    assert table.id[table.risk.isna()].tolist() == table.id[table.flag.str.contains("unit of year")].tolist() == [2, 7]
+
+
 def test_landmarks_in_another_unit_are_refused(normal_fit, pbc):
     visits, subjects = small_pbc()
     in_days = visits.assign(year=visits.year * 365.25), subjects.assign(years=subjects.years * 365.25)

@@ -188,6 +188,11 @@ def test_a_condition_has_two_columns_where_r_gives_two(term, as_text):
         ('status == "death"', lambda s: cell(s, 0, "status", "#REF!"), "missing cells"),
         ("status == 2", lambda s: cell(coded_status(s), 0, "status", -99), "-99 for subject 1.*code for missing"),
         ("status == 2", lambda s: cell(coded_status(s), 0, "status", 9), "9 for subject 1.*code for missing"),
+        ("status == 2", lambda s: cell(coded_status(s), 0, "status", -1), "-1 for subject 1.*code for missing"),
+        ("status == 2", lambda s: cell(coded_status(s), 0, "status", 99).astype({"status": "category"}), "missing"),
+        ('status != "censored"', lambda s: cell(s, 0, "status", "Unknown"), "code for missing"),
+        ("death", lambda s: cell(s, 0, "age", 600), "age is 600.0 for subject 1, but otherwise runs from 26"),
+        ("death", lambda s: s.assign(age=s.age.mask(s.id <= 9, s.age * 365)), "check the unit"),
         ("death > 0", lambda s: s.assign(death=s.death + 1), "everyone has the event"),
         ("CNSR", lambda s: s.assign(CNSR=1 - s.death), r"Write Surv\(years, CNSR == 0\)"),
         ("os_censored", lambda s: s.assign(os_censored=s.death == 0), "os_censored == 0"),
@@ -225,6 +230,11 @@ def test_missing_codes_in_a_marker_are_refused_and_real_values_are_not(pbc):
         .check(cell(visits, 0, "alk_phos", 9999), subjects)
         .any()
     )
+    with pytest.raises(jm.InputError, match="platelet is 999"):
+        pbc_model("sex", "platelet ~ year + (1 | id)").check(visits.fillna({"platelet": 999}), subjects)
+    for skewed in ("alk_phos", "bili", "chol", "ast", "protime"):
+        first = visits.groupby("id")[skewed].first().fillna(300).to_numpy()
+        assert pbc_model("first").check(visits, subjects.assign(first=first))["subjects"] == 312
     for values in ([-1, 0, 1], [0, 3, 6, 9], [1, 3, 9], [0, 9], [0, 33, 66, 99], range(-1, 20)):
         assert pbc_model("dose").check(visits, subjects.assign(dose=np.resize(values, 312)))["subjects"] == 312
     assert pbc_model().check(visits, cell(subjects, 0, "age", 99))["subjects"] == 312

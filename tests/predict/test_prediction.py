@@ -53,7 +53,8 @@ def test_risk_matches_the_grid_within_its_monte_carlo_error(fixed_fit, name):
         cautions = {"none": "a marker has no value yet", "500 visits": "bili is outside the training range"}
         runs_off = (level + slope * (4 + row.horizon)).flat[density.argmax()] > 5.2  # a quarter of the range past it
         expected = "the forecast of bili leaves" if runs_off else cautions.get(name, "")
-        assert row.flag.startswith(expected) and bool(row.flag) == bool(expected)
+        flag = "; ".join(reason for reason in row.flag.split("; ") if "a leap" not in reason)
+        assert flag.startswith(expected) and bool(flag) == bool(expected)
         for level_asked, value in [(0.025, row.lower), (0.5, row.median), (0.975, row.upper)]:
             assert weight[risks < value - 1e-3].sum() - 0.03 < level_asked < weight[risks <= value + 1e-3].sum() + 0.03
 

@@ -95,6 +95,7 @@ def test_an_unusual_value_gets_its_risk_and_a_flag_and_a_later_one_neither(norma
     assert old.risk.item() > usual.risk.item()
     table = normal_fit.predict(cell(visits, 4, "bili", 999), subject, landmark=[2.5, 4], horizon=5)
     assert table.risk.isna().tolist() == [False, True]
+    assert "bili is a leap" in normal_fit.predict(cell(visits, 4, "bili", 12), subject, **WINDOW).flag.item()
 
 
 @pytest.mark.parametrize("kind", ["normal", "robust"])
