@@ -12,17 +12,19 @@ import pandas as pd
 
 from jmstan.api.fit import Fit
 from jmstan.api.model import JointModel
-from jmstan.assess.validation.evaluate import COMPARATOR_TAKES, Predicted, assemble, predict_cohort
-from jmstan.assess.validation.evaluation import Evaluation
+from jmstan.assess.validation.evaluate import COMPARATOR_TAKES, Plan, Predicted, assemble, predict_cohort
+from jmstan.assess.validation.evaluation import MOST_GROUPS, Evaluation
+from jmstan.assess.validation.landmarks import Schedule, open_with
+from jmstan.assess.validation.leaving import Weights
 from jmstan.data.cohort import Cohort
 from jmstan.data.columns import codes_of
 from jmstan.data.groups import BySubject, read_groups
-from jmstan.data.reading import Rules
-from jmstan.data.sources import Source, Visits, open_tables
+from jmstan.data.reading import Names, Rules
+from jmstan.data.sources import Source, Visits
 from jmstan.inference.fitting import fit_cohort, prepare, read_training
 from jmstan.inference.options import FitOptions
 from jmstan.model.likelihood import Likelihood
-from jmstan.predict.cases import Effort, Times, read_times
+from jmstan.predict.cases import Effort, Landmarks, Times
 from jmstan.predict.units import check_question_times
 from jmstan.support.arrays import Array
 from jmstan.support.errors import InputError, check_count
@@ -34,10 +36,13 @@ def cross_validate(
     visits: Visits,
     subjects: Source | None = None,
     *,
-    landmark: Times,
+    landmark: Landmarks,
     horizon: Times,
     folds: int | BySubject = 5,
     comparator: bool = True,
+    censoring: Names = "auto",
+    weights: Weights = None,
+    by: BySubject | None = None,
     workers: int | None = None,
     client: Any = None,
     **options: Any,
@@ -47,19 +52,21 @@ def cross_validate(
     folds: their number, or each subject's fold: a column's name, or a Series or dict by id. A column of centres
         leaves out one centre at a time. A number of folds are balanced by outcome and depend only on the data and
         the seed, so models can be paired.
+    landmark, censoring, weights, by: as in `Fit.evaluate`. Folds that are given are also the default for `by`.
     workers, client: local processes, or a Dask client or scheduler address, as in `jmstan.batch`.
     options: those of `JointModel.fit`.
     """
     settings = FitOptions(**options)
     if settings.checkpoint or settings.prior_only:
         raise InputError("checkpoint and prior_only do not apply to cross-validation.")
-    landmarks, horizons = read_times("landmark", landmark), read_times("horizon", horizon, positive=True)
     if not isinstance(comparator, bool):
         raise InputError(f"{COMPARATOR_TAKES}.")
-    tables = open_tables(model, visits, subjects, [folds] if isinstance(folds, str) else [])
+    tables = open_with(model, visits, subjects, folds, landmark, censoring, weights, by)
     cohort, rng = read_training(model, *tables, settings), np.random.default_rng(settings.seed)
+    plan = Plan.read(model, tables, cohort, (landmark, horizon), censoring, weights, by)
     if isinstance(folds, str | Mapping | pd.Series):
         groups = read_groups("folds", folds, tables, cohort.ids, model.id)
+        plan = replace(plan, groups=groups) if by is None and groups.nunique() <= MOST_GROUPS else plan
     else:
         groups = _balanced_folds(cohort, folds, rng)
     fold, names = groups.cat.codes.to_numpy(int, copy=True), list(groups.cat.categories)
@@ -67,7 +74,7 @@ def cross_validate(
         raise InputError(f"Every subject is in fold {names[0]}. Cross-validation needs at least two folds.")
     kept = _needed_in_every_fold(model, cohort, fold)
     fold[kept] = -1
-    _check_folds(model, cohort, fold, names, settings, landmarks, horizons)
+    _check_folds(model, cohort, fold, names, settings, plan.schedule)
     notes = [f"Never held out, as no other fold has their level of a covariate: {kept.sum()} subjects."] * bool(
         kept.any()
     )
@@ -77,15 +84,14 @@ def cross_validate(
             cohort,
             fold == number,
             replace(settings, seed=seed, cores=1, progress=False),
-            landmarks,
-            horizons,
+            plan.schedule,
             comparator,
         )
         for number, seed in enumerate(rng.integers(2**31, size=len(names)))
         if number in fold
     ]
     parts = Workers(workers, client, settings.progress).map(_one_fold, tasks)
-    return assemble(model, cohort, parts, landmarks, horizons, notes)
+    return assemble(model, cohort, parts, plan, notes)
 
 
 def _balanced_folds(cohort: Cohort, count: int, rng: np.random.Generator) -> pd.Series:
@@ -118,19 +124,13 @@ def _needed_in_every_fold(model: JointModel, cohort: Cohort, fold: Array) -> Arr
 
 
 def _check_folds(
-    model: JointModel,
-    cohort: Cohort,
-    fold: Array,
-    names: list[Any],
-    options: FitOptions,
-    landmarks: Array,
-    horizons: Array,
+    model: JointModel, cohort: Cohort, fold: Array, names: list[Any], options: FitOptions, schedule: Schedule
 ) -> None:
     """Every refusal comes before any sampling."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # notes, which each fit gives again
         frozen = prepare(model, cohort, options)[0].frozen
         if options.check_units and not model.is_binary:
-            check_question_times(frozen, landmarks, horizons)
+            check_question_times(frozen, schedule.times(cohort), schedule.horizons)
         for number in np.unique(fold[fold >= 0]):
             training, test = (cohort.take(np.flatnonzero(mask)) for mask in (fold != number, fold == number))
             try:
@@ -145,15 +145,9 @@ def _check_folds(
 
 
 def _one_fold(
-    model: JointModel,
-    cohort: Cohort,
-    held_out: Array,
-    options: FitOptions,
-    landmarks: Array,
-    horizons: Array,
-    comparator: bool,
+    model: JointModel, cohort: Cohort, held_out: Array, options: FitOptions, schedule: Schedule, comparator: bool
 ) -> Predicted:
     training, test = cohort.take(np.flatnonzero(~held_out)), cohort.take(np.flatnonzero(held_out))
     fit = Fit.checked(fit_cohort(model, training, options), options.require_convergence)
     rules = Rules.of(model, check_units=False, trust=options.trust)
-    return predict_cohort(fit, test, training if comparator else None, landmarks, horizons, Effort.of(fit), rules)
+    return predict_cohort(fit, test, training if comparator else None, schedule, Effort.of(fit), rules)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from lifelines import CoxPHFitter, KaplanMeierFitter
 
 import jmstan as jm
+from jmstan.assess.validation.leaving import Leaving
 from tests.models import LINE, QUICK, REFERENCE, pbc_model, small_pbc
 from tests.options import CAUSES
 
@@ -40,7 +42,7 @@ def test_standard_errors_match_the_bootstrap():
 
     rng, whole = np.random.default_rng(1), score(slice(None))
     resampled = [score(rng.integers(len(DATA), size=len(DATA))) for _ in range(400)]
-    for measure in ("brier", "r2", "calibration_slope"):
+    for measure in ("brier", "r2", "decile_slope"):
         assert getattr(whole, f"{measure}_se") == pytest.approx(
             np.std([getattr(x, measure) for x in resampled]), rel=0.15
         )
@@ -52,7 +54,7 @@ def test_calibration_is_kaplan_meier_by_decile():
     deciles = [rows for _, rows in at_risk.groupby(pd.qcut(at_risk.risk_a, 10), observed=True)]
     observed = [1 - KaplanMeierFitter().fit(rows.years_tied, rows.death).predict(7) for rows in deciles]
     np.testing.assert_allclose(ours.calibration.observed, observed, atol=1e-12)
-    assert ours.calibration_slope == pytest.approx(np.polyfit([rows.risk_a.mean() for rows in deciles], observed, 1)[0])
+    assert ours.decile_slope == pytest.approx(np.polyfit([rows.risk_a.mean() for rows in deciles], observed, 1)[0])
     assert ours.frequencies.events == ((at_risk.years_tied <= 7) & (at_risk.death == 1)).sum()
 
 
@@ -116,6 +118,7 @@ def test_ambiguous_input_is_refused(change, message):
 def test_evaluate_scores_predict_and_a_landmark_cox_model(normal_fit, pbc):
     visits, subjects = pbc
     evaluation = normal_fit.evaluate(*pbc, landmark=[2, 13], horizon=5)
+    evaluation = replace(evaluation, leaving=Leaving())
     joint = jm.accuracy(normal_fit.predict(*pbc, landmark=2, horizon=5).risk, subjects.years, subjects.death, 2, 5)
     rows = evaluation.summary().set_index(["model", "landmark", "measure"])
     assert rows.estimate["joint", 2, "auc"] == pytest.approx(joint.auc)
@@ -136,7 +139,7 @@ def test_each_cause_is_scored(pbc):
     fit = jm.JointModel(LINE, CAUSES, "year").fit(*pbc, **QUICK)
     risks = fit.predict(*pbc, landmark=2, horizon=5, draws=16).query("cause == 'transplant'").risk.to_numpy()
     theirs = jm.accuracy(risks, pbc[1].years, pbc[1].status, 2, 5, cause="transplant", censored="censored")
-    evaluation = fit.evaluate(*pbc, landmark=2, horizon=5, draws=16)
+    evaluation = replace(fit.evaluate(*pbc, landmark=2, horizon=5, draws=16), leaving=Leaving())
     assert evaluation.accuracy(2, cause="transplant").brier == pytest.approx(theirs.brier)
     assert evaluation.accuracy(2, cause="death", model="landmark Cox").auc > 0.8
 

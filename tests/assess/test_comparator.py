@@ -12,15 +12,19 @@ from statsmodels.duration.hazard_regression import PHReg
 import jmstan as jm
 from jmstan.assess.validation.cox_regression import NotEstimableError, PartialLikelihood
 from jmstan.assess.validation.landmark_cox import landmark_predictions
+from jmstan.assess.validation.landmarks import Schedule
+from jmstan.assess.validation.leaving import Leaving
 from jmstan.data.reading import Rules, read_cohort
 from jmstan.model.frozen import freeze
 from tests.models import LINE, QUICK, pbc_model, rich_pbc, shared_table, start_stop
 from tests.options import CAUSES
 
+SHARED = Schedule((0.0,), np.ones(1), np.inf)
+
 
 def comparator(model, visits, subjects, landmark, horizon, trust=()):
     cohort = read_cohort(model, visits, subjects, Rules(trust=trust))
-    return landmark_predictions(freeze(model, cohort), cohort, cohort, landmark, horizon).set_index("id")
+    return landmark_predictions(freeze(model, cohort), cohort, cohort, SHARED, landmark, horizon).set_index("id")
 
 
 def landmark_table(visits, subjects, landmark, end):
@@ -111,7 +115,7 @@ def test_without_features_the_risks_are_the_shares_with_each_cause(pbc, step):
     visits = visits[visits.year == 0].assign(bili=2.0)
     cohort = read_cohort(jm.JointModel(LINE, causes, "year"), visits, subjects.assign(years=time))
     frozen = freeze(jm.JointModel(LINE, causes, "year"), cohort)
-    ours = landmark_predictions(frozen, cohort, cohort, 0, 5).groupby("cause").risk.mean()
+    ours = landmark_predictions(frozen, cohort, cohort, SHARED, 0, 5).groupby("cause").risk.mean()
     shares = subjects.status[time <= 5].value_counts() / len(subjects)
     assert_close(ours, shares, 0.003 if step < 1 else 0.01)
 
@@ -140,7 +144,7 @@ def test_round_off_moves_nobody_across_the_landmark_or_the_horizon(pbc):
 
 @pytest.fixture(scope="module")
 def evaluation(normal_fit):
-    return normal_fit.evaluate(*jm.datasets.pbc(), landmark=2, horizon=5, draws=16)
+    return replace(normal_fit.evaluate(*jm.datasets.pbc(), landmark=2, horizon=5, draws=16), leaving=Leaving())
 
 
 def without(evaluation, model, ids, flag):
@@ -151,7 +155,7 @@ def without(evaluation, model, ids, flag):
 
 def test_combine_keeps_each_different_comparator_in_any_row_order(evaluation, pbc):
     other = pbc_model("value(albumin)", "albumin ~ year + (1 | id)").fit(*pbc, **QUICK)
-    other = other.evaluate(*pbc, landmark=2 + 1e-9, horizon=5, draws=16)
+    other = replace(other.evaluate(*pbc, landmark=2 + 1e-9, horizon=5, draws=16), leaving=Leaving())
     shuffled = replace(
         evaluation,
         predictions=evaluation.predictions.sample(frac=1, random_state=1),
@@ -164,7 +168,7 @@ def test_combine_keeps_each_different_comparator_in_any_row_order(evaluation, pb
     expected["landmark Cox (a, b)"] = evaluation.accuracy(2, model="landmark Cox").auc
     expected["landmark Cox (albumin)"] = other.accuracy(2, model="landmark Cox").auc
     assert {name: combined.accuracy(2, model=name).auc for name in combined.models} == pytest.approx(expected)
-    assert combined.summary().query("model in @sources").draws_mean.notna().all()
+    assert combined.summary().query("model in @sources and measure == 'auc'").draws_mean.notna().all()
     with pytest.raises(jm.InputError, match="same cohort"):
         jm.Evaluation.combine({"a": evaluation, "b": replace(evaluation, outcomes=evaluation.outcomes[1:])})
     with pytest.raises(jm.InputError, match="share a name"):

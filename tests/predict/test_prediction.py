@@ -217,7 +217,7 @@ def test_the_true_model_is_calibrated_on_a_fresh_cohort():
     )
     table = scores.calibration
     assert (((table.observed - table.predicted) / table.se) ** 2).sum() < 27.9  # chi-square(10) at 0.998
-    assert scores.calibration_slope == pytest.approx(1, abs=3 * scores.calibration_slope_se)
+    assert scores.decile_slope == pytest.approx(1, abs=3 * scores.decile_slope_se)
 
 
 def test_workers_give_the_same_numbers(normal_fit, pbc):

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jmstan.assess.validation.accuracy import MEASURES, Accuracy, score
+from jmstan.assess.validation.accuracy import Accuracy, score
+from jmstan.assess.validation.censoring import CoxWeights
+from jmstan.assess.validation.coverage import coverage_table
+from jmstan.assess.validation.decisions import THRESHOLDS, Thresholds, read_thresholds
+from jmstan.assess.validation.landmarks import Name
+from jmstan.assess.validation.leaving import COX, Leaving
 from jmstan.assess.validation.product_limit import agree
-from jmstan.assess.validation.window import CAUSE, OTHER_CAUSE, Window
-from jmstan.support.arrays import Array
+from jmstan.assess.validation.scored import BY_DRAW, CASE, KEYS, Key, Scored, commonest, keyed, score_draws
+from jmstan.assess.validation.window import Window
+from jmstan.data.groups import BySubject, read_groups
+from jmstan.data.sources import Tables
 from jmstan.support.errors import InputError, check_names, listing
 
 JOINT, COMPARATOR = "joint", "landmark Cox"
-KEYS = ["landmark", "horizon", "cause"]
-Key = tuple[float, float, str]
-# If a model gives no risk to more than this share of those at risk, the rest no longer stand for the cohort.
-MOST_LEFT_OUT = 0.1
+HEADLINES = ["auc", "brier", "r2", "observed_expected", "calibration_slope", "ici"]
+MOST_GROUPS = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,36 +35,41 @@ class Evaluation:
 
     predictions: model, id, landmark, horizon, cause, risk and flag, for the subjects at risk.
     outcomes: each subject's time and cause (empty if censored), by id.
-    by_draw: each measure, once for each posterior draw of the risks.
+    groups: each subject's subgroup, if `by` was given.
 
     All models are scored on the same subjects: those who have a risk under every model that is estimable.
     """
 
     predictions: pd.DataFrame
     outcomes: pd.DataFrame
-    by_draw: pd.DataFrame
     keys: tuple[Key, ...]
+    draws: Mapping[str, Mapping[Key, pd.DataFrame]]  # by model and window: the risks for each posterior draw
+    forecasts: pd.DataFrame
+    leaving: Leaving
+    groups: pd.Series | None = None
     cohort_notes: tuple[str, ...] = ()
 
     @classmethod
     def combine(cls, evaluations: Mapping[str, Evaluation]) -> Evaluation:
         """Several fits' evaluations of the same cohort, side by side under the given names.
 
-        Comparators that differ are each kept, as "landmark Cox (name)".
+        Comparators that differ are each kept, as "landmark Cox (name)". All are scored with the same weights.
         """
         if not isinstance(evaluations, Mapping) or not evaluations:
             raise InputError('combine takes evaluations by name, as in {"normal": first, "robust": second}.')
         first = next(iter(evaluations.values()))
-        models, draws, comparators = [], [], {}
+        models, forecasts, comparators = [], [], {}
+        draws: dict[str, Mapping[Key, pd.DataFrame]] = {}
         for name, each in evaluations.items():
-            predictions, by_draw = first._aligned(each)
+            each = first._aligned(each)
             names = {model: name if model == JOINT else f"{name}: {model}" for model in each.models}
-            for model, rows in predictions.groupby("model", sort=False):
+            for model, rows in each.predictions.groupby("model", sort=False):
                 if model == COMPARATOR:
                     comparators[name] = rows
                 else:
                     models.append((names[model], rows))
-            draws.append(by_draw.assign(model=by_draw.model.map(names)))
+            draws |= {names[model]: risks for model, risks in each.draws.items()}
+            forecasts.append(each.forecasts.assign(model=each.forecasts.model.map(names)))
         models += _distinct(comparators)
         if len(dict(models)) < len(models):
             raise InputError(f"Two models would share a name among {listing(dict(models), 20)}. Choose another.")
@@ -69,26 +79,41 @@ class Evaluation:
             for name, each in evaluations.items()
             for note in each.cohort_notes
         )
-        predictions, by_draw = (pd.concat(parts, ignore_index=True) for parts in (tables, draws))
-        return cls(predictions, first.outcomes, by_draw, first.keys, tuple(dict.fromkeys(notes)))
+        return replace(
+            first,
+            predictions=pd.concat(tables, ignore_index=True),
+            draws=draws,
+            forecasts=pd.concat([rows for rows in forecasts if len(rows)] or forecasts[:1], ignore_index=True),
+            leaving=Leaving.combine([each.leaving for each in evaluations.values()]),
+            cohort_notes=tuple(dict.fromkeys(notes)),
+        )
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of the scores should know, such as who was left out of them."""
         left_out = (
             f"{_place(*key)}: {len(scored.left_out):,} of {len(scored.left_out) + len(scored.risks):,} subjects at "
-            f"risk are left out of every model's scores, for want of a risk: {_reasons(scored.left_out)}."
+            f"risk are left out of every model's scores, for want of a risk: {commonest(scored.left_out)}."
             for key, scored in self._scored.items()
             if len(scored.left_out)
         )
-        return (*self.cohort_notes, *left_out)
+        modelled = [key for key, window in self._windows.items() if isinstance(window.weighting, CoxWeights)]
+        weighted = (
+            f"In {len(modelled)} of {len(self.keys)} windows the censoring weights come from a Cox model of leaving. "
+            "They assume that it depends only on the risk, the covariates and the marker values seen so far."
+        )
+        return (*self.cohort_notes, *[weighted] * bool(modelled), *left_out)
 
     @property
     def models(self) -> list[str]:
         return list(self.predictions.model.unique()) or [JOINT]
 
     def accuracy(
-        self, landmark: float, horizon: float | None = None, cause: str | None = None, model: str | None = None
+        self,
+        landmark: Name | None = None,
+        horizon: float | None = None,
+        cause: str | None = None,
+        model: str | None = None,
     ) -> Accuracy:
         """One model's full scores, with the ROC curve and the calibration table. By default the first model's."""
         check_names("model", [model or self.models[0]], self.models)
@@ -97,16 +122,24 @@ class Evaluation:
             raise InputError(f"Choose one (landmark, horizon, cause) of {listing(self.keys, 20)}.")
         return self._scores[model or self.models[0], found[0]]
 
+    @cached_property
+    def by_draw(self) -> pd.DataFrame:
+        """Some of the measures, once for each posterior draw of the risks."""
+        rows = []
+        for (model, key), scores in self._scores.items():
+            if not scores.reason and model in self.draws:
+                risks = self.draws[model][key].reindex(self._scored[key].risks.index).to_numpy()
+                rows += [(model, *key, draw, *values) for draw, values in enumerate(score_draws(scores.window, risks))]
+        return pd.DataFrame(rows, columns=["model", *KEYS, "draw", *BY_DRAW]).astype(dict.fromkeys(BY_DRAW, float))
+
     def summary(self) -> pd.DataFrame:
         """Each measure of the point predictions with its sampling interval, and its mean and interval over draws."""
         rows = []
         for (model, key), scores in self._scores.items():
-            note = scores.reason or self._flags.get((model, *key), "")
+            note = scores.reason or "; ".join(filter(None, [scores.remark, self._flags.get((model, *key))]))
             rows.append(self._labelled(scores.summary(), key, model=model).assign(note=note))
         table = pd.concat(rows, ignore_index=True)
-        draws = (
-            self.by_draw.melt(["model", *KEYS], list(MEASURES), "measure").groupby(["model", *KEYS, "measure"]).value
-        )
+        draws = self.by_draw.melt(["model", *KEYS], list(BY_DRAW), "measure").groupby(["model", *KEYS, "measure"]).value
         bands = pd.DataFrame(
             {"draws_mean": draws.mean(), "draws_lower": draws.quantile(0.025), "draws_upper": draws.quantile(0.975)}
         )
@@ -131,19 +164,70 @@ class Evaluation:
     def frequencies(self) -> pd.DataFrame:
         """By landmark: how many of those scored are at risk, events, competing events, censored and survivors.
 
-        `left_out` counts the others at risk, who lack a risk. If there are any, `reason` says why.
+        `left_out` counts the others at risk, who lack a risk. If there are any, `reason` says why. `weights` names
+        the kind of censoring weights, which have a mean of one.
         """
         rows = []
         for key, scored in self._scored.items():
-            counts = self._scores[self.models[0], key].window.counts | {"left_out": len(scored.left_out)}
-            rows.append(dict(zip(KEYS, key, strict=True)) | counts | {"reason": _reasons(scored.left_out)})
+            window = self._windows[key]
+            largest = np.nan if window.obstacle else window.censoring.weights.max()
+            counts: dict[str, Any] = window.counts | {"left_out": len(scored.left_out)}
+            counts |= {"weights": window.censoring.name, "largest_weight": largest}
+            rows.append(dict(zip(KEYS, key, strict=True)) | counts | {"reason": commonest(scored.left_out)})
         table = pd.DataFrame(rows)
         return self._tidy(table if table.left_out.any() else table.drop(columns="reason"))
+
+    def net_benefit(self, thresholds: Thresholds = THRESHOLDS) -> pd.DataFrame:
+        """`Accuracy.net_benefit` for each model and window."""
+        values = read_thresholds(thresholds)
+        return self._stacked(lambda scores: scores.net_benefit(values))
+
+    def classification(self, thresholds: Thresholds = THRESHOLDS) -> pd.DataFrame:
+        """Sensitivity, specificity and predictive values at each threshold, for each model and window."""
+        values = read_thresholds(thresholds)
+        return self._stacked(lambda scores: scores.classification(values))
+
+    def calibration_curve(self) -> pd.DataFrame:
+        """The smooth curve of observed against predicted risk with its 95% band, for each model and window."""
+        return self._stacked(lambda scores: scores.calibration_curve)
+
+    def risk_distribution(self) -> pd.DataFrame:
+        """The risks of those with each outcome, for each model and window."""
+        return self._stacked(Accuracy.risk_distribution)
+
+    def coverage(self) -> pd.DataFrame:
+        """By landmark and marker: the share of later values within their forecasts' 95% bands, with its interval."""
+        return coverage_table(self.forecasts)
+
+    def subset(self, ids: Iterable[Any]) -> Evaluation:
+        """The evaluation of these subjects alone, with censoring weights of their own."""
+        ids = list(ids)
+        if len(absent := pd.Index(ids).difference(self.outcomes.index, sort=False)) or not ids:
+            raise InputError(f"subset takes ids of the cohort that was scored, not {listing(absent) or 'none'}.")
+        # What the whole cohort shows of leaving, a part may be too small to show.
+        is_modelled = any(isinstance(window.weighting, CoxWeights) for window in self._windows.values())
+        return replace(
+            self,
+            predictions=self.predictions[self.predictions.id.isin(ids)],
+            outcomes=self.outcomes[self.outcomes.index.isin(ids)],
+            forecasts=self.forecasts[self.forecasts.id.isin(ids)],
+            leaving=replace(self.leaving, method=COX) if is_modelled else self.leaving,
+            groups=None if self.groups is None else self.groups[self.groups.index.isin(ids)],
+        )
+
+    def subgroups(self, by: BySubject | None = None) -> pd.DataFrame:
+        """The measures within each group: those of `by`, a Series or dict by id, or else the evaluation's own."""
+        if isinstance(by, str) or (by is None and self.groups is None):
+            raise InputError("Give subgroups a Series or dict by id, or give evaluate a column as by=.")
+        if by is None:
+            return self._subgroups.copy()
+        ids, name = self.outcomes.index, str(getattr(getattr(by, "index", None), "name", None) or "id")
+        return self._within(read_subgroups(by, (pd.DataFrame({name: ids}), None), ids, name))
 
     def __repr__(self) -> str:
         table = self.summary()
         keys = [name for name in (*KEYS, "model") if name in table]
-        wide = table.pivot(index=keys, columns="measure", values="estimate")[list(MEASURES)]
+        wide = table.pivot(index=keys, columns="measure", values="estimate")[HEADLINES]
         remarks: dict[tuple[str, str], list[str]] = {}
         for row in table[table.note != ""].drop_duplicates(keys).itertuples():
             place = _place(row.landmark, row.horizon, getattr(row, "cause", "event"))
@@ -151,17 +235,25 @@ class Evaluation:
         notes = list(self.notes)
         for (place, note), models in remarks.items():
             notes.append(f"{', '.join([place, *models] if models != self.models else [place])}: {note}.")
+        if len(coverage := self.coverage()):
+            shares = coverage.pivot(index="landmark", columns=["model", "marker"], values="coverage").agg(
+                ["min", "max"]
+            )
+            for (model, marker), (low, high) in shares.items():
+                span = " to ".join(dict.fromkeys([f"{low:.0%}", f"{high:.0%}"]))
+                notes.append(f"The 95% forecast bands of {model} held {span} of the later values of {marker}.")
         return "\n".join([wide.round(3).to_string(), *notes])
 
-    def _matching(self, landmark: float, horizon: float | None, cause: str | None) -> list[Key]:
-        return [
-            key
-            for key in self.keys
-            if agree(key[0], landmark) and (horizon is None or agree(key[1], horizon)) and cause in (None, key[2])
-        ]
+    def _matching(self, landmark: Name | None, horizon: float | None, cause: str | None) -> list[Key]:
+        def fits(own: Name, asked: Name | None) -> bool:
+            return asked is None or (
+                own == asked if isinstance(own, str) or isinstance(asked, str) else agree(own, asked)
+            )
 
-    def _aligned(self, other: Evaluation) -> list[pd.DataFrame]:
-        """The other's predictions and scores by draw, under this one's landmarks and horizons."""
+        return [key for key in self.keys if all(map(fits, key, (landmark, horizon, cause)))]
+
+    def _aligned(self, other: Evaluation) -> Evaluation:
+        """The other, under this one's landmarks and horizons."""
         ours, theirs = self.outcomes, other.outcomes.reindex(self.outcomes.index)
         if not (len(ours) == len(other.outcomes) and agree(ours.time, theirs.time) and all(ours.cause == theirs.cause)):
             raise InputError("Evaluations can be combined only for the same cohort: ids, times and causes.")
@@ -169,17 +261,58 @@ class Evaluation:
         if len(self.keys) != len(matches) or not all(matches.values()):
             raise InputError("Evaluations can be combined only for the same landmarks, horizons and causes.")
         times = {name: {key[k]: found[0][k] for key, found in matches.items()} for k, name in enumerate(KEYS[:2])}
-        return [table.replace(times) for table in (other.predictions, other.by_draw)]
+        other = replace(
+            other,
+            predictions=other.predictions.replace(times),
+            forecasts=other.forecasts.replace({"landmark": times["landmark"]}),
+            draws={model: {matches[key][0]: x for key, x in own.items()} for model, own in other.draws.items()},
+        )
+        cases = (pd.MultiIndex.from_frame(each._keyed[CASE]).unique() for each in (self, other))
+        if isinstance(self.keys[0][0], str) and len(next(cases).symmetric_difference(next(cases), sort=False)):
+            raise InputError("Evaluations can be combined only if each subject has the same landmarks in all of them.")
+        return other
 
     @cached_property
-    def _scored(self) -> dict[Key, _Scored]:
-        groups = dict(list(self.predictions.groupby(KEYS)))
-        return {key: _Scored.among(groups.get(key, self.predictions[:0]), self.models) for key in self.keys}
+    def _subgroups(self) -> pd.DataFrame:
+        assert self.groups is not None
+        return self._within(self.groups)
+
+    def _within(self, groups: pd.Series) -> pd.DataFrame:
+        tables = []
+        for group, members in groups.groupby(groups, observed=True):
+            part = replace(self.subset(members.index), draws={})
+            table = part.summary().drop(columns=["draws_mean", "draws_lower", "draws_upper"])
+            counts = part.frequencies().filter([*KEYS, "at_risk", "events"])
+            table = table.merge(counts)
+            tables.append(table.assign(group=group)[["group", *table.columns.drop("note"), "note"]])
+        return pd.concat(tables, ignore_index=True)
+
+    def _stacked(self, table_of: Callable[[Accuracy], pd.DataFrame]) -> pd.DataFrame:
+        tables = [
+            table.assign(model=model, **dict(zip(KEYS, key, strict=True)))[["model", *KEYS, *table]]
+            for (model, key), scores in self._scores.items()
+            for table in [table_of(scores)]
+        ]
+        return self._tidy(pd.concat([table for table in tables if len(table)] or tables, ignore_index=True))
+
+    @cached_property
+    def _keyed(self) -> pd.DataFrame:
+        return keyed(self.predictions, self.keys)
+
+    @cached_property
+    def _scored(self) -> dict[Key, Scored]:
+        groups = dict(list(self._keyed.groupby(KEYS)))
+        return {key: Scored.among(groups.get(key, self._keyed[:0]), self.models) for key in self.keys}
+
+    @cached_property
+    def _windows(self) -> dict[Key, Window]:
+        # Not the comparator's risks, so that asking for it changes no other model's scores.
+        fitted = [model for model in self.models if COMPARATOR not in str(model)]
+        return {key: scored.window(self.outcomes, key, self.leaving, fitted) for key, scored in self._scored.items()}
 
     @cached_property
     def _scores(self) -> dict[tuple[str, Key], Accuracy]:
-        windows = {key: window_of(self.outcomes, scored.risks.index, key) for key, scored in self._scored.items()}
-        result = {}
+        windows, result = self._windows, {}
         for model, (key, scored) in itertools.product(self.models, self._scored.items()):
             if model in scored.obstacles:
                 result[model, key] = Accuracy(windows[key], windows[key].obstacle or scored.obstacles[model])
@@ -189,8 +322,8 @@ class Evaluation:
 
     @cached_property
     def _flags(self) -> dict[tuple[Any, ...], str]:
-        flagged = self.predictions[(self.predictions.flag != "") & self.predictions.risk.notna()]
-        return {key: _reasons(flags) for key, flags in flagged.groupby(["model", *KEYS]).flag}
+        flagged = self._keyed[(self.predictions.flag != "") & self.predictions.risk.notna()]
+        return {key: commonest(flags) for key, flags in flagged.groupby(["model", *KEYS]).flag}
 
     @staticmethod
     def _labelled(table: pd.DataFrame, key: Key, **labels: str) -> pd.DataFrame:
@@ -202,48 +335,12 @@ class Evaluation:
         return table.drop(columns=["cause", "competing"], errors="ignore") if single else table
 
 
-@dataclass(frozen=True)
-class _Scored:
-    """Who is scored in one window."""
-
-    risks: pd.DataFrame  # by id, with a column for each estimable model
-    left_out: pd.Series  # the reason for each
-    obstacles: dict[str, str]  # why each other model is not estimable
-
-    @classmethod
-    def among(cls, predictions: pd.DataFrame, models: list[str]) -> _Scored:
-        risks, flags = (
-            predictions.pivot(index="id", columns="model", values=name).reindex(columns=models)
-            for name in ("risk", "flag")
-        )
-        missing = risks.isna()
-        reasons = flags.astype(object).where(flags.notna() & (flags != ""), "the training data cannot support it")
-        obstacles = {
-            model: f"not estimable: {lacks.sum():,} of {len(lacks):,} subjects have no risk: "
-            + _reasons(reasons[model][lacks])
-            for model, lacks in missing.items()
-            if _too_many(lacks)
-        }
-        missing = missing.drop(columns=list(obstacles))
-        lacking = missing.any(axis=1)
-        left_out = pd.Series([reasons.at[who, row.idxmax()] for who, row in missing[lacking].iterrows()], dtype=object)
-        return cls(risks.loc[~lacking, missing.columns], left_out, obstacles)
+def landmark_text(landmark: Name) -> str:
+    return landmark if isinstance(landmark, str) else f"{landmark:g}"
 
 
-def _too_many(missing: Array | pd.Series) -> bool:
-    return bool(missing.sum() > MOST_LEFT_OUT * len(missing))
-
-
-def _reasons(flags: pd.Series, most: int = 3) -> str:
-    """The commonest of the reasons that these flags give, each with its number of subjects."""
-    counts = flags.astype(object).str.split("; ").explode().value_counts().sort_index()
-    counts = counts.sort_values(ascending=False, kind="stable")
-    shown = [f"{reason} ({count:,} subject{'s' * (count > 1)})" for reason, count in counts.iloc[:most].items()]
-    return "; ".join(shown + ["others, in the flags of predictions"] * (len(counts) > most))
-
-
-def _place(landmark: float, horizon: float, cause: str) -> str:
-    return f"Landmark {landmark:g}, horizon {horizon:g}{f', {cause}' * (cause != 'event')}"
+def _place(landmark: Name, horizon: float, cause: str) -> str:
+    return f"Landmark {landmark_text(landmark)}, horizon {horizon:g}{f', {cause}' * (cause != 'event')}"
 
 
 def _distinct(comparators: Mapping[str, pd.DataFrame]) -> list[tuple[str, pd.DataFrame]]:
@@ -263,22 +360,8 @@ def _distinct(comparators: Mapping[str, pd.DataFrame]) -> list[tuple[str, pd.Dat
     ]
 
 
-def window_of(outcomes: pd.DataFrame, ids: pd.Series | pd.Index, key: Key) -> Window:
-    seen = outcomes.loc[ids]
-    status = np.where(seen.cause == key[2], CAUSE, np.where(seen.cause == "", 0, OTHER_CAUSE))
-    return Window(seen.time.to_numpy(), status, key[0] + key[1])
-
-
-def score_draws(predictions: pd.DataFrame, risks: Array, outcomes: pd.DataFrame) -> pd.DataFrame:
-    """Asar et al.'s way: each measure once for each posterior draw of the risks, among the subjects who have one."""
-    rows = []
-    for key, everyone in predictions.groupby(KEYS).indices.items():
-        missing = np.isnan(risks[everyone]).any(axis=1)
-        if _too_many(missing):
-            continue
-        places = everyone[~missing]
-        window = window_of(outcomes, predictions.id.iloc[places], key)
-        for draw, risk in enumerate(() if window.obstacle else risks[places].T):
-            values = window.auc(risk)[0], window.brier(risk)[0], window.r2(risk)[0], window.calibration(risk, 10)[1]
-            rows.append((JOINT, *key, draw, *values))
-    return pd.DataFrame(rows, columns=["model", *KEYS, "draw", *MEASURES]).astype(dict.fromkeys(MEASURES, float))
+def read_subgroups(by: BySubject, tables: Tables, ids: pd.Index, id_column: str) -> pd.Series:
+    groups = read_groups("by", by, tables, ids, id_column)
+    if groups.nunique() > MOST_GROUPS:
+        raise InputError(f"by has {groups.nunique():,} values, and the limit is {MOST_GROUPS}. Cut it into groups.")
+    return groups

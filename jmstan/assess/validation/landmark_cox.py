@@ -2,38 +2,43 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from jmstan.assess.validation.cox_regression import NotEstimableError, PartialLikelihood
+from jmstan.assess.validation.landmarks import Name, Schedule
 from jmstan.assess.validation.product_limit import tied
 from jmstan.data.cohort import Cohort, FollowUp
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.predict.risk import incidences
-from jmstan.support.arrays import ROUND_OFF, Array, at_most, last_rows
+from jmstan.support.arrays import ROUND_OFF, Array, last_rows
 
 # Competing causes share the failures of each of this many slots in proportion to their hazards.
 SLOTS = 100
 
 
-def at_risk(cohort: Cohort, landmark: float) -> Array:
-    return np.flatnonzero(at_most(cohort.follow_up.entry, landmark) & ~at_most(cohort.follow_up.exit, landmark))
-
-
 def landmark_predictions(
-    frozen: FrozenModel, training: Cohort, new: Cohort, landmark: float, horizon: float
+    frozen: FrozenModel, training: Cohort, new: Cohort, schedule: Schedule, name: Name, horizon: float
 ) -> pd.DataFrame:
-    """id, landmark, horizon, cause, risk and flag for those of `new` at risk. The flag says why a risk is missing."""
-    training, new = (
-        each.take(rows := at_risk(each, landmark), np.full(len(rows), landmark)) for each in (training, new)
+    """id, landmark, horizon, cause, risk and flag for those of `new` at risk. The flag says why a risk is missing.
+
+    With subjects' own landmarks the clock starts at each of them, and the landmark is one more covariate.
+    """
+    known, asked = schedule.for_training(training, name), schedule.at(new, name)
+    training, new, times = training.take(*known), new.take(*asked), (known[1], asked[1])
+    rows, landmark = training.follow_up, 0.0 if isinstance(name, str) else name
+    origin = known[1][rows.subject] - landmark
+    periods, end = _within(
+        replace(rows, start=rows.start - origin, stop=rows.stop - origin), landmark, landmark + horizon
     )
-    periods, end = _within(training.follow_up, landmark, landmark + horizon)
     flags = np.full((len(frozen.hazards), len(new)), "", object)
     if periods.cause.any() and len(new):
         edges, hazards = np.linspace(landmark, end, SLOTS + 1), []
         for hazard, own in zip(frozen.hazards, flags, strict=True):
-            steps, own[:] = _cause_hazard(hazard, training, periods, new, edges)
+            steps, own[:] = _cause_hazard(hazard, (training, new), times, periods, edges)
             hazards.append(steps)
         risks = np.array([risk[:, -1] for risk in incidences(hazards)])
         flags[np.isnan(risks) & (flags == "")] = "a competing cause has no hazard for the subject's stratum"
@@ -42,7 +47,9 @@ def landmark_predictions(
     table = pd.DataFrame({"id": new.ids[np.tile(np.arange(len(new)), len(flags))]})
     causes = np.repeat([hazard.cause.name for hazard in frozen.hazards], len(new))
     risk = np.where(flags == "", risks, np.nan).ravel()
-    return table.assign(landmark=landmark, horizon=horizon, cause=causes, risk=risk, flag=flags.ravel())
+    return table.assign(
+        landmark=np.tile(asked[1], len(flags)), horizon=horizon, cause=causes, risk=risk, flag=flags.ravel()
+    )
 
 
 def _within(periods: FollowUp, landmark: float, end: float) -> tuple[FollowUp, float]:
@@ -54,17 +61,17 @@ def _within(periods: FollowUp, landmark: float, end: float) -> tuple[FollowUp, f
 
 
 def _cause_hazard(
-    hazard: Hazard, training: Cohort, periods: FollowUp, new: Cohort, edges: Array
+    hazard: Hazard, cohorts: tuple[Cohort, Cohort], times: tuple[Array, Array], periods: FollowUp, edges: Array
 ) -> tuple[Array, Array]:
     """One cause's hazard as (new subjects, slots), and each subject's reason for having no risk of that cause."""
-    (known, stratum), (asked, new_stratum) = (_features(hazard, each, edges[0]) for each in (training, new))
+    (known, stratum), (asked, new_stratum) = (_features(hazard, *each) for each in zip(cohorts, times, strict=True))
     usable = known.columns[known.nunique() > 1]
     # A subject without a value yet gets the mean.
     x, new_x = (((each - known.mean()) / known.std())[usable].fillna(0).to_numpy() for each in (known, asked))
     stratum, event = stratum[periods.subject], periods.cause == hazard.number
     cox, reason = PartialLikelihood(x[periods.subject], stratum, periods.start, periods.stop, event), ""
     if not event.any():
-        return np.zeros((len(new), SLOTS)), np.full(len(new), "the training data have no such event in the window")
+        return np.zeros((len(asked), SLOTS)), np.full(len(asked), "the training data have no such event in the window")
     try:
         estimate = cox.maximise()
     except NotEstimableError as error:
@@ -86,13 +93,13 @@ def _followed(stratum: Array, periods: FollowUp, end: float) -> Array:
     return np.setdiff1d(stratum, stratum[lost])
 
 
-def _features(hazard: Hazard, cohort: Cohort, landmark: float) -> tuple[pd.DataFrame, Array]:
-    """Each subject's covariates and last values at the landmark, and its stratum."""
-    everyone, now = np.arange(len(cohort)), np.full(len(cohort), landmark)
+def _features(hazard: Hazard, cohort: Cohort, now: Array) -> tuple[pd.DataFrame, Array]:
+    """Each subject's landmark, its covariates and last values then, and its stratum."""
+    everyone = np.arange(len(cohort))
     plain = [bool(atoms) and all(a.factor in hazard.design.factors for a in atoms) for atoms in hazard.design.columns]
     # A change at the landmark counts, also if round-off puts it just after.
     latest = now * (1 + ROUND_OFF)
-    columns = list(hazard.design.matrix(hazard.frame(cohort, everyone, now, latest)).T[plain])
+    columns = [now, *hazard.design.matrix(hazard.frame(cohort, everyone, now, latest)).T[plain]]
     for visits in cohort.markers:
         data, last = visits.measurements, last_rows(visits.measurements.subject)
         columns.append(np.full(len(cohort), np.nan))

@@ -40,7 +40,7 @@ def incidence(time: Array, status: Array, cause: int, at: Array, entry: Array) -
 
 
 @dataclass(frozen=True)
-class CensoringWeights:
+class KaplanMeierWeights:
     """1 / G(T-) for an event within the window, 1 / G(end) for a subject past it, and 0 for one censored in it.
 
     G is the Kaplan-Meier estimate of the censoring time, with events before censorings at a tie.
@@ -52,12 +52,13 @@ class CensoringWeights:
     exposed: Array  # by time: how many could be censored
     hazard: Array
 
+    name = "Kaplan-Meier"
+
     @classmethod
-    def of(cls, time: Array, has_event: Array, within: Array) -> CensoringWeights:
-        place = np.unique(np.where(within, tied(time)[0], np.inf), return_inverse=True)[1]
-        censored = within & ~has_event
-        exposed = len(time) - np.cumsum(np.bincount(place)) + np.bincount(place, censored)
-        hazard = np.bincount(place, censored) / np.maximum(exposed, 1)
+    def of(cls, place: Array, censored: Array) -> KaplanMeierWeights:
+        leaving = np.bincount(place, censored)
+        exposed = len(place) - np.cumsum(np.bincount(place)) + leaving
+        hazard = leaving / np.maximum(exposed, 1)
         uncensored = np.r_[1, np.cumprod(1 - hazard)[:-1]]
         return cls(np.where(censored, 0, 1 / uncensored[place]), censored, place, np.maximum(exposed, 1), hazard)
 
@@ -71,3 +72,15 @@ class CensoringWeights:
         expected = np.r_[0, np.cumsum(later * self.hazard)]
         total = terms + self.censored * later[self.place] - expected[self.place + self.censored]
         return total - total.mean()
+
+    def mean_among(self, rows: Array, values: Array) -> float:
+        """With the weights of these rows' own censoring."""
+        return float(self._among(rows).weights @ values[rows] / len(rows))
+
+    def influence_among(self, rows: Array, values: Array) -> Array:
+        own, influence = self._among(rows), np.zeros(len(values))
+        influence[rows] = own.influence(own.weights * values[rows] / len(rows))
+        return influence
+
+    def _among(self, rows: Array) -> KaplanMeierWeights:
+        return self.of(self.place[rows], self.censored[rows])

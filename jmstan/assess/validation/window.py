@@ -8,10 +8,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jmstan.assess.validation.product_limit import CensoringWeights
+from jmstan.assess.validation.censoring import SubjectWeights
+from jmstan.assess.validation.product_limit import KaplanMeierWeights, tied
 from jmstan.support.arrays import Array, at_most
 
 CAUSE, OTHER_CAUSE = 1, 2
+Z = 1.959964
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,16 @@ class Window:
     time: Array
     status: Array
     end: float
+    weighting: SubjectWeights | None = None  # in place of Kaplan-Meier's
+    subject: Array | None = None  # numbers from 0, if a subject can have several rows
+
+    @classmethod
+    def after(cls, landmark: Array | float, horizon: float, time: Array, status: Array) -> Window:
+        """With a landmark for each row, the clock starts at that landmark."""
+        if not isinstance(landmark, np.ndarray):
+            return cls(time, status, landmark + horizon)
+        at_end = at_most(time, landmark + horizon) & at_most(landmark + horizon, time)
+        return cls(np.where(at_end, horizon, time - landmark), status, horizon)
 
     @cached_property
     def within(self) -> Array:
@@ -34,8 +46,17 @@ class Window:
         return within & ~completed if completed.sum() > (~within).sum() else within
 
     @cached_property
-    def censoring(self) -> CensoringWeights:
-        return CensoringWeights.of(self.time, self.status > 0, self.within)
+    def censored(self) -> Array:
+        return self.within & (self.status == 0)
+
+    @cached_property
+    def ranked(self) -> tuple[Array, Array]:
+        """The distinct times, and each row's place among them. The survivors share the last, which is infinite."""
+        return np.unique(np.where(self.within, tied(self.time)[0], np.inf), return_inverse=True)
+
+    @cached_property
+    def censoring(self) -> KaplanMeierWeights | SubjectWeights:
+        return self.weighting or KaplanMeierWeights.of(self.ranked[1], self.censored)
 
     @cached_property
     def case(self) -> Array:
@@ -53,11 +74,32 @@ class Window:
         counts = self.counts
         if not counts["at_risk"]:
             return "not estimable: nobody is at risk at the landmark"
-        if not counts["survivors"] and (self.status[at_most(self.time.max(), self.time)] == 0).any():
+        if not self.is_followed(np.arange(len(self.time))):
             return "not estimable: nobody is followed to the horizon, so there is nobody to weight by"
         if not counts["events"]:
             return "not estimable: there is no event within the horizon"
         return "not estimable: everybody has the event" * (not counts["survivors"] + counts["competing"])
+
+    def is_followed(self, rows: Array) -> bool:
+        """Whether some of these rows reach the end, or else the last of them has an event."""
+        time = self.time[rows]
+        return bool(at_most(self.end, time.max()) or self.status[rows][at_most(time.max(), time)].all())
+
+    def standard_error(self, influence: Array) -> float:
+        influence = influence if self.subject is None else np.bincount(self.subject, influence)
+        return float(np.sqrt(len(influence)) * influence.std(ddof=1)) if len(influence) > 1 else np.nan
+
+    def incidence(self, rows: Array) -> tuple[float, Array]:
+        """The observed risk among some rows, and every row's influence on it."""
+        return self.censoring.mean_among(rows, self.case), self.censoring.influence_among(rows, self.case)
+
+    def mean_given(self, values: Array, given: Array) -> tuple[float, Array]:
+        """The mean among those with a condition, which may be an outcome, and every row's influence on it."""
+        weights = self.censoring.weights * given
+        if not weights.any():
+            return np.nan, np.full(len(weights), np.nan)
+        mean = float(weights @ values / weights.sum())
+        return mean, self.censoring.influence(weights * (values - mean) / weights.sum())
 
     def auc(self, risk: Array) -> tuple[float, Array]:
         """Each measure comes with its derivative by every subject's log weight."""
@@ -82,26 +124,6 @@ class Window:
     def r2(self, risk: Array) -> tuple[float, Array]:
         (brier, terms), (null, null_terms) = self.brier(risk), self.null_brier
         return 1 - brier / null, (brier / null * null_terms - terms) / null
-
-    def calibration(self, risk: Array, groups: int) -> tuple[dict[str, Array], float, Array]:
-        """By group of predicted risk: the table, the least-squares slope and each subject's influence on it."""
-        edges = np.unique(np.quantile(risk, np.arange(1, groups) / groups))
-        group = np.unique(np.searchsorted(edges, risk), return_inverse=True)[1]
-        size, influence = np.bincount(group), np.zeros(len(risk))
-        predicted, observed = np.bincount(group, risk) / size, np.zeros(len(size))
-        for number in range(len(size)):
-            own = Window(self.time[group == number], self.status[group == number], self.end)
-            observed[number], terms = own.mean(own.case)
-            influence[group == number] = own.censoring.influence(terms)
-        centred = predicted - predicted.mean()
-        leverage = centred / (centred @ centred) if len(size) > 1 else centred * np.nan
-        table = {
-            "subjects": size,
-            "predicted": predicted,
-            "observed": observed,
-            "se": np.sqrt(np.bincount(group, influence**2)),
-        }
-        return table, float(leverage @ observed), leverage[group] * influence
 
     def roc(self, risk: Array) -> pd.DataFrame:
         _, cases, controls = self._by_risk(risk)
