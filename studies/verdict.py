@@ -8,17 +8,22 @@ import os
 import sys
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 import jmstan as jm
-from jmstan.assess.verdict.table import check_model
-from tests.kinds import KINDS
-from tests.misfits import MISFITS
+from tests import kinds
+from tests.misfits import MISFITS, PLAIN, varied
 
 RESULTS = Path(os.environ.get("JMSTAN_RESULTS", Path(__file__).parents[1] / "results")) / "verdict"
-SIZES = (100, 300, 300, 800)
+KINDS = kinds.KINDS | {
+    "heavy dropout": varied({"event.value(y)": 2.0}),
+    "fifty visits": replace(PLAIN, times=tuple(k / 6 for k in range(50))),
+    "a rare finding": kinds.family("bernoulli", {"y.Intercept": -4.0, "baseline.log_rate": -0.5}),
+}
+SIZES = (300, 100, 300, 600)
 # Short chains: the checks use at most a hundred draws.
 SAMPLING = {"chains": 1, "warmup": 100, "cores": 1}
 
@@ -33,7 +38,7 @@ def judged(name, seed):
     options = kind.fit_options if kind.fit_options.get("method", "nuts") != "nuts" else SAMPLING
     fit = kind.model.fit(*tables, seed=seed, draws=200, mend=False, require_convergence=False, **options)
     started = time.process_time()
-    return check_model(fit).assign(name=name, seed=seed, subjects=size, seconds=time.process_time() - started)
+    return fit.check_model().assign(name=name, seed=seed, subjects=size, seconds=time.process_time() - started)
 
 
 def stored(name, seed):

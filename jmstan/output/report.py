@@ -13,7 +13,6 @@ from jmstan.assess.validation.evaluation import Evaluation
 from jmstan.assess.verdict.table import attempt_verdict
 from jmstan.inference.result import Result
 from jmstan.output.page import Bad, Code, Good, Heading, Part, Section, Unknown, as_page
-from jmstan.plots.checks import variogram
 from jmstan.spec.display import describe_model
 from jmstan.support.storage import PathLike, replacing
 
@@ -87,7 +86,7 @@ def _checks(fit: Result) -> Iterator[Part]:
     if fit.cohort is None or fit.draws.effects is None:
         yield "Not shown: the plots need a posterior and its training data, which a saved fit leaves out by default."
         return
-    yield "The residuals' variogram. Points below the band show serial correlation.", lambda: variogram(fit)
+    yield "The residuals' variogram. Points below the band show serial correlation.", lambda: plots.variogram(fit)
     yield "Marginal residuals. Tails that bend away from the line ask for t distributions.", lambda: plots.qq(fit)
     yield "Observed markers against 95% bands of replicated ones.", lambda: plots.marker_check(fit)
     if not fit.model.is_binary:

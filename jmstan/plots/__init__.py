@@ -1,6 +1,6 @@
 """Plots. Each returns matplotlib axes, and draws into `ax` or `axes` if given."""
 
-from jmstan.plots.checks import baseline, cox_snell, marker_check, outliers, qq, survival_check
+from jmstan.plots.checks import baseline, cox_snell, marker_check, outliers, qq, survival_check, variogram
 from jmstan.plots.patients import patient, trajectories
 from jmstan.plots.posterior import densities, effects, forest, trace
 from jmstan.plots.validation import accuracy, calibration, roc
@@ -21,4 +21,5 @@ __all__ = [
     "survival_check",
     "trace",
     "trajectories",
+    "variogram",
 ]

@@ -69,7 +69,11 @@ class Errors:
             values = imputed(family, data, np.flatnonzero(data.censoring), mean, parameters, rng)
             centre, scale = family.moments(data, mean, parameters)
             scale = np.maximum(scale, np.finfo(float).eps)
-            errors = ((x - centre) / scale for x in (values, family.draw(rng, data, mean, parameters)))
+            if marker.transient:
+                replicated = marker.transient.draw(rng, data.subject, visits.time, parameters, mean.shape)
+            else:
+                replicated = (family.draw(rng, data, mean, parameters) - centre) / scale
+            errors = (values - centre) / scale, replicated
             found.append(cls(data.subject, visits.time, *(x[:, 0] for x in (*errors, scale))))
         return found
 
@@ -118,7 +122,7 @@ def variogram_table(fit: Result) -> pd.DataFrame:
     for marker, errors in zip(fit.model.marker_list, Errors.of_markers(fit, Sample.of(fit, rng), rng), strict=True):
         for first, second in errors.pairs_by_lag():
             observed, replicated = (_semivariance(x[first], x[second]) for x in errors.tamed)
-            lag, half = np.median(errors.time[second] - errors.time[first]), 1.96 * replicated.std()
+            lag, half = np.mean(errors.time[second] - errors.time[first]), 1.96 * replicated.std()
             rows.append((marker.name, lag, observed.mean(), *(replicated.mean() + np.array([0, -half, half]))))
     return pd.DataFrame(rows, columns=["marker", "lag", "observed", "replicated", "lower", "upper"])
 

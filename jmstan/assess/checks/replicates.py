@@ -46,7 +46,9 @@ def _replicate_events(
 ) -> tuple[Array, Array]:
     """(subjects, draws) times and causes, with the cumulative hazards linear between the grid's times."""
     edges = np.maximum(grid, cohort.follow_up.entry[:, None])
-    effects, guide, times = fit.frozen.effects.draw(rng, parameters, len(cohort)), average_draws(parameters), []
+    paths = [drift.draw(rng, parameters, len(cohort)) for drift in fit.frozen.drifts]
+    effects = np.concatenate([fit.frozen.effects.draw(rng, parameters, len(cohort)), *paths], axis=1)
+    guide, times = average_draws(parameters), []
     for hazard in fit.frozen.hazards:
         with np.errstate(all="ignore"):
             exposure = hazard.over(cohort, Intervals.between(edges), 2, guide)

@@ -50,7 +50,7 @@ def error_tails(fit: Result, number: int, errors: Errors) -> Iterator[Finding]:
     name, sizes = trajectory.marker.name, (abs(errors.observed), abs(errors.replicated))
     if not trajectory.family.is_discrete:
         excess, negligible, fault = _tails(*sizes), TAILS, f"The errors of {name} have heavy tails"
-    elif trajectory.family.name != "bernoulli":  # a yes or no has no tails
+    elif not trajectory.family.is_bounded or trajectory.family.takes_trials:  # categories have no tails
         squares = [(x**2).mean(axis=1) for x in errors.tamed]
         excess, negligible = (squares[0] - squares[1]) / squares[1].mean(), DISPERSION
         fault = f"The counts of {name} vary too much"
@@ -100,10 +100,8 @@ def mean_over_time(fit: Result, number: int, errors: Errors) -> Iterator[Finding
     excess = (errors.tamed[0] - errors.tamed[1]).mean(axis=1)
     departures = []
     for rows in periods:
-        # Where a rare count happens not to occur, the residuals alone understate their own variance.
-        least = (
-            np.linalg.norm(errors.tamed[1][rows], axis=0).mean() * fit.frozen.trajectories[number].family.is_discrete
-        )
+        # Skewed residuals understate their own variance where their rare large values happen not to occur.
+        least = 0 if fit.model.families[number].is_additive else np.linalg.norm(errors.tamed[1][rows], axis=0).mean()
         departures.append(Departure.of(errors.subject[rows], excess[rows], BIAS, either_side=True, least_sd=least))
     place, p_value = strongest(departures)
     rows, size = periods[place], departures[place].size
@@ -113,6 +111,27 @@ def mean_over_time(fit: Result, number: int, errors: Errors) -> Iterator[Finding
         f"The mean of {marker.name} follows the fitted course.",
         f"Where {fit.model.time} is {first if first == last else f'{first} to {last}'}, {marker.response} lies on "
         f"average {abs(size) * errors.scale[rows].mean():.2g} {'above' if size > 0 else 'below'} its fitted course.",
+        remedies.mean_over_time(fit, number),
+    )
+
+
+def mean_drift(fit: Result, number: int, errors: Errors, sample: Sample) -> Iterator[Finding]:
+    """Drifts can make up for a wrong mean. Over everyone who entered, survivor or not, they should average zero."""
+    trajectory, everyone = fit.frozen.trajectories[number], np.arange(len(sample.cohort))
+    if not trajectory.drift:
+        return
+    times = [np.median(errors.time[rows]) for rows in errors.periods(PERIODS)]
+    paths = [trajectory.drift.value(everyone, np.full(len(everyone), time)).evaluate(sample.effects) for time in times]
+    noise = errors.scale.mean() if trajectory.family.is_additive else 1.0
+    place, p_value = strongest(
+        [Departure.of(everyone, x.mean(axis=(1, 2)), BIAS * np.hypot(x.std(), noise), either_side=True) for x in paths]
+    )
+    name, size = trajectory.marker.name, paths[place].mean()
+    yield Finding(
+        p_value,
+        f"The drifts of {name} average zero.",
+        f"Where {fit.model.time} is {times[place]:.3g}, the drifts of {name} average {size:+.2g} and not zero: they "
+        "stand in for a course that all subjects share.",
         remedies.mean_over_time(fit, number),
     )
 

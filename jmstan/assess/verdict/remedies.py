@@ -6,40 +6,52 @@ from jmstan.formula.syntax import Name, names_in
 from jmstan.formula.terms import factors_of
 from jmstan.inference.result import Result
 from jmstan.model.hazard import Hazard
-from jmstan.spec.markers import Curve
+from jmstan.spec.drift import MOST_KNOTS
 
 
 def serial_correlation(fit: Result, number: int) -> str:
-    marker, time = fit.model.marker_list[number], fit.model.time
-    if isinstance(marker, Curve):
+    model, marker = fit.model, fit.model.marker_list[number]
+    if marker.curve_labels:
         shared = [part.label for part in marker.parts if not part.random]
-        more = f"Add (1 | {fit.model.id}) to {' or '.join(shared)}, or try" if shared else "Try"
+        more = f"Add (1 | {model.id}) to {' or '.join(shared)}, or try" if shared else "Try"
         return f"{more} a curve of another shape for {marker.name}."
     random = factors_of(term for bracket in marker.parts[0].random for term in bracket.terms)
-    slope = f"a slope for each subject, ({time} | {fit.model.id})" * (time not in names_in(*random))
-    if not _can_drift(fit, number):
-        return f"Give {marker.name} {slope or f'a further term in {time} among its effects'}."
-    return f"Add drift() to the formula of {marker.name}{f', or {slope}' * bool(slope)}."
-
-
-def _can_drift(fit: Result, number: int) -> bool:
-    markers = fit.model.marker_list
-    return not markers[number].before_followup and not any(isinstance(marker, Curve) for marker in markers)
+    has_slope, slope = model.time in names_in(*random), f"add a slope for each subject, ({model.time} | {model.id})"
+    if drift := marker.drift:
+        could_share = model.families[number].is_gaussian and not marker.censored
+        options = {
+            "remove transient = FALSE": could_share and not model.transients[number],
+            "average the visits that lie close in time": not could_share,
+            "let the drift's range be estimated": drift.range is not None,
+            slope: not has_slope,
+            f"try drift(knots = {min(2 * len(fit.frozen.drifts[0]), MOST_KNOTS)})": len(fit.frozen.drifts[0])
+            < MOST_KNOTS,
+            "look for a covariate that changes over time": True,
+        }
+    else:
+        can_drift = not any(each.curve_labels or each.before_followup for each in model.marker_list)
+        options = {
+            "add drift() to the formula": can_drift,
+            slope: not has_slope,
+            f"add a further term in {model.time} to the effects": has_slope and not can_drift,
+        }
+    return f"For {marker.name}, {', or '.join(option for option, applies in options.items() if applies)}."
 
 
 def error_tails(fit: Result, number: int) -> str:
-    trajectory = fit.frozen.trajectories[number]
-    name, family = trajectory.marker.name, trajectory.family
-    option = "family" if trajectory.marker.family or len(fit.model.marker_list) > 1 else "errors"
+    marker, family = fit.model.marker_list[number], fit.model.families[number]
+    name, option = marker.name, "family" if marker.family or len(fit.model.marker_list) > 1 else "errors"
     if family.name == "poisson":
         return f'Give {name} family="negative-binomial".'
     if not family.is_additive:
-        return f"Look for wrong values of {name} in residuals(), or model a transformation of it with Gaussian errors."
+        return f'Look for wrong values of {name} in residuals(), or model a transformation of it with {option}="t".'
     if family.name != "t":
-        return f'Give {name} {option}="t", so that an outlying value has less weight.'
+        price = " Visits then share no short-lived error, so first average any that lie close in time."
+        price *= fit.model.transients[number]
+        return f'Give {name} {option}="t", so that an outlying value has less weight.{price}'
     if family.fixed_df is not None:
-        return f'Let the degrees of freedom be estimated: {option}="t".'
-    logged = f", or model log({name})" * isinstance(trajectory.marker.response, Name)
+        return f'Let the degrees of freedom of {name} be estimated: write "t" without a number.'
+    logged = f", or model log({name})" * isinstance(marker.response, Name)
     return f"Look for wrong values of {name} in visit_outliers(){logged}."
 
 
@@ -48,16 +60,17 @@ def effect_tails(fit: Result) -> str:
     if distribution.name != "t":
         return 'Use effects="t", so that an outlying subject has less weight.'
     if distribution.df is not None:
-        return 'Let the degrees of freedom be estimated: effects="t".'
+        return 'Let the degrees of freedom of the effects be estimated: write "t" without a number.'
     return "Look in subject_outliers() for wrong records, or for a group that needs a covariate."
 
 
 def mean_over_time(fit: Result, number: int) -> str:
     marker, time = fit.model.marker_list[number], fit.model.time
-    if isinstance(marker, Curve):
+    if marker.curve_labels:
         return f"Try a curve of another shape for {marker.name}."
     timed = {term for term in marker.parts[0].fixed if len(term) == 1 and time in names_in(*term)}
-    columns = sum(time in name for name in fit.frozen.trajectories[number].parts[0].fixed.names if ":" not in name)
+    design = fit.frozen.trajectories[number].parts[0].fixed
+    columns = sum(tuple(atom.factor for atom in column) in timed for column in design.columns)
     if not timed:
         return f"Add a term in time to the mean of {marker.name}: {time}, or ns({time}, 3)."
     return (
@@ -77,8 +90,5 @@ def survival(fit: Result, hazard: Hazard) -> str:
         return 'Use method="two-stage": this method biases the associations.'
     if kind in ("weibull", "piecewise"):
         return f'Use a baseline that can bend more{of}: baseline="spline" or "cox".'
-    other = 'try baseline="cox"; ' * (kind != "cox")
-    return (
-        f"The baseline{of} is already flexible. Mend any fault in the markers first; {other}look for a group that "
-        "needs a covariate or a stratum with check_survival(by=...)."
-    )
+    other = f'Try baseline="cox"{of}, or look' if kind != "cox" else "Look"
+    return f"{other} with check_survival(by=...) for a group that needs a covariate or a stratum."

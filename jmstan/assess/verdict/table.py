@@ -62,7 +62,9 @@ def gather_findings(fit: Result) -> dict[str, list[Finding]]:
             "heavy tails": _joined(
                 [*(markers.error_tails(fit, *marker) for marker in each), markers.effect_tails(fit, sample, rng)]
             ),
-            "mean over time": _joined(markers.mean_over_time(fit, *marker) for marker in each),
+            "mean over time": _joined(
+                [*markers.mean_over_time(fit, *marker), *markers.mean_drift(fit, *marker, sample)] for marker in each
+            ),
             "forecast coverage": _joined(markers.forecast_coverage(fit, number, sample, seed) for number, _ in each),
             "survival": [] if fit.model.is_binary else list(survival(fit, rng)),
         }
