@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +14,8 @@ from jmstan.inference.result import Result
 from jmstan.model.likelihood import Likelihood, MarkerTerm
 from jmstan.model.signals import Signal
 from jmstan.predict.cases import Cases, Effort, check_size
+from jmstan.predict.paths.gaussian import Errors
+from jmstan.predict.paths.sampler import covering
 from jmstan.predict.resampling import Particles, Resampler
 from jmstan.predict.risk import LEVELS, start_flags, subject_stream
 from jmstan.predict.support import flag_forecast
@@ -47,7 +48,8 @@ class Course:
 
 def forecast_marker(fit: Result, cases: Cases, number: int, times: Array, effort: Effort) -> pd.DataFrame:
     check_size(len(cases) * len(times))
-    frozen, trajectory = fit.frozen, fit.frozen.trajectories[number]
+    frozen = covering(fit.frozen, max(times.max(), cases.landmark.max(initial=0)))
+    trajectory = frozen.trajectories[number]
     summaries = np.full((len(cases), len(times), len(_COLUMNS)), np.nan)
     poor, flags = np.zeros(len(cases), bool), start_flags(fit, cases, len(times))
     resampler = Resampler.of(fit, effort.draws, effort.seed)
@@ -67,7 +69,8 @@ def forecast_marker(fit: Result, cases: Cases, number: int, times: Array, effort
             past = Likelihood.of_markers(frozen, cohort).markers[number]
             for particles in resampler.run(len(rows), pose):
                 streams = [subject_stream(effort.seed, name) for name in cohort.ids[particles.subjects]]
-                bands = particles.quantiles(LEVELS[1:], _measurements(past, trajectory.marker, particles, streams))
+                drawn = _measurements(past, trajectory.marker, times, particles, streams)
+                bands = particles.quantiles(LEVELS[1:], drawn)
                 summaries[rows[particles.subjects]] = np.dstack(
                     [particles.mean, particles.quantiles(LEVELS), bands, particles.mcse]
                 )
@@ -84,7 +87,9 @@ def forecast_marker(fit: Result, cases: Cases, number: int, times: Array, effort
     return table
 
 
-def _measurements(past: MarkerTerm, marker: Marker, particles: Particles, streams: list[np.random.Generator]) -> Array:
+def _measurements(
+    past: MarkerTerm, marker: Marker, times: Array, particles: Particles, streams: list[np.random.Generator]
+) -> Array:
     """New measurements, out of as many trials as the subject's last; none if there is no such number."""
     drawn: list[Any] = []
     for place, stream in enumerate(streams):
@@ -94,13 +99,28 @@ def _measurements(past: MarkerTerm, marker: Marker, particles: Particles, stream
             drawn.append(np.full(particles.values[place].shape, np.nan))
             continue
         future = Measurements(np.zeros(1, int), np.zeros(1), trials, np.zeros(1, int))
-        with np.errstate(all="ignore"):
-            errors = own.data.response[:, None, None] - own.signal.evaluate(
-                particles.parameters, particles.effects[place, None]
-            )
-            # The same noise at every time gives smooth bands.
-            means = particles.values[place][:, None]
-            drawn.append(
-                [own.family.draw_next(copy.deepcopy(stream), future, m, particles.parameters, errors)[0] for m in means]
-            )
+        drawn.append(draw_later(stream, own, future, times, particles, place))
     return np.array(drawn)
+
+
+def draw_later(
+    rng: np.random.Generator, own: MarkerTerm, future: Measurements, times: Array, particles: Particles, place: int
+) -> Array:
+    """(times, particles, draws): new measurements of the subject at that place, whose past values are `own`."""
+    parameters, means = particles.parameters, particles.values[place]
+    with np.errstate(all="ignore"):
+        errors = own.data.response[:, None, None] - own.signal.evaluate(parameters, particles.effects[place, None])
+        if own.transient and len(errors):
+            # Shortly after the last visit, some of its transient is left. A time before it gets a whole new error.
+            gaps = np.where(at_most(own.time[-1], times), np.maximum(times - own.time[-1], 0), np.inf)
+            left = np.exp(-gaps[:, None, None] / parameters[own.transient.range_name])
+            mean, variance = Errors.of(own, parameters).last_transient(errors)
+            explained = left**2 * (own.transient.sd(parameters) ** 2 - variance)
+            sd = np.sqrt(own.family.get("sigma", parameters) ** 2 - explained)
+            return means + left * mean + sd * rng.standard_normal(mean.shape)
+        # The same noise at every time gives smooth bands.
+        start, drawn = rng.bit_generator.state, np.empty(means.shape)
+        for row, mean in enumerate(means):
+            rng.bit_generator.state = start
+            drawn[row] = own.family.draw_next(rng, future, mean[None], parameters, errors)[0]
+    return drawn

@@ -10,7 +10,8 @@ from jmstan.data.cohort import Cohort, MarkerVisits
 from jmstan.inference.result import Result
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.cases import Cases
-from jmstan.predict.forecast import Course
+from jmstan.predict.forecast import Course, draw_later
+from jmstan.predict.paths.sampler import covering
 from jmstan.predict.resampling import Resampler
 from jmstan.support.arrays import Array, average_draws
 from jmstan.support.running import one_blas_thread
@@ -25,9 +26,11 @@ def rank_later_values(fit: Result, cohort: Cohort, number: int, rows: Array, kno
     Each forecast has the values up to its time in `known`. Only survivors are measured, so it is also given survival to
     the visit, and that visit's covariates. A value beyond a detection limit spans all the probability there.
     """
-    frozen, visits, rng = fit.frozen, cohort.markers[number], np.random.default_rng(seed)
-    subject, time, trajectory = visits.measurements.subject[rows], visits.time[rows], frozen.trajectories[number]
+    visits, rng = cohort.markers[number], np.random.default_rng(seed)
+    subject, time = visits.measurements.subject[rows], visits.time[rows]
     survived = np.maximum(cohort.follow_up.entry[subject], 0 if visits.before_followup else time)
+    frozen = covering(fit.frozen, max(survived.max(initial=0), known.max(initial=0)))
+    trajectory = frozen.trajectories[number]
     resampler, ranks = Resampler.of(fit, DRAWS, seed), np.full((len(rows), 2), np.nan)
     guide = average_draws(resampler.parameters)
     with one_blas_thread():
@@ -46,10 +49,7 @@ def rank_later_values(fit: Result, cohort: Cohort, number: int, rows: Array, kno
             for particles in resampler.run(len(batch), pose):
                 for place, case in enumerate(batch[particles.subjects]):
                     own, later = past.subset(particles.subjects[[place]]), visits.measurements.take(rows[[case]], _ONE)
-                    with np.errstate(all="ignore"):
-                        mean = own.signal.evaluate(particles.parameters, particles.effects[place, None])
-                        errors = own.data.response[:, None, None] - mean
-                        drawn = own.family.draw_next(rng, later, particles.values[place], particles.parameters, errors)
+                    drawn = draw_later(rng, own, later, time[[case]], particles, place)
                     sides = drawn[0] < later.response, drawn[0] <= later.response
                     ranks[case] = [(particles.weights[place] * side).sum(axis=0).mean() for side in sides]
     censoring = visits.measurements.censoring[rows]

@@ -3,31 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Protocol, Self
 
 import numpy as np
 
 from jmstan.model.likelihood import Likelihood
-from jmstan.predict.proposal import Proposal, Randomness
 from jmstan.support.arrays import Array, Parameters, by_draws, count_draws
 
 CELLS = 800_000
+DF = 4  # of the t distributions that particles come from
+# A seed gives all subjects the same numbers, so that a risk does not depend on the batch. Whatever is summed over
+# subjects needs a generator, which gives each its own: shared errors would add up.
+Randomness = int | np.random.Generator
 
 
-def draw_particles(
-    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, particles: int, source: Randomness
-) -> tuple[Array, Array]:
-    """Effects from the proposal, and the logs of their importance weights."""
-    effects, log_density = proposal.sample(parameters, particles, source)
-    return effects, in_parts(likelihood.log_joint, parameters, effects, likelihood.rows.sum()) - log_density
+class Sampler(Protocol):
+    """A source of particles, made for one likelihood."""
+
+    @property
+    def modes(self) -> Array:
+        """(subjects, effects): the most probable, at the posterior mean."""
+
+    def subset(self, chosen: Array) -> Self: ...
+
+    def refined(self, likelihood: Likelihood, parameters: Parameters, seed: int) -> Self:
+        """Better, for subjects that proved hard."""
+
+    def probes(self, likelihood: Likelihood, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
+        """Cheap effects on which to try the quadrature, and the log density to weigh them against."""
+
+    def draw(
+        self, likelihood: Likelihood, parameters: Parameters, particles: int, source: Randomness, future: bool = True
+    ) -> tuple[Array, Array]:
+        """Effects, and the logs of their importance weights. Without `future`, paths end where the data do."""
+
+
+def count_effects(likelihood: Likelihood) -> int:
+    """The values of any paths included."""
+    return len(likelihood.distribution) + sum(map(len, likelihood.drifts))
+
+
+def has_heavy_tails(likelihood: Likelihood) -> bool:
+    return likelihood.distribution.distribution.name == "t" or any(m.family.heavy_tailed for m in likelihood.markers)
 
 
 def particles_by_chunk(
-    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, particles: int, rng: np.random.Generator
+    likelihood: Likelihood,
+    sampler: Sampler,
+    parameters: Parameters,
+    particles: int,
+    rng: np.random.Generator,
+    future: bool = True,
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """The same for a few subjects at a time, after their positions."""
-    rows = likelihood.rows + 2 * len(likelihood.distribution)
+    """`Sampler.draw` for a few subjects at a time, after their positions."""
+    rows = likelihood.rows + 2 * count_effects(likelihood)
     for chunk in chunks(np.arange(likelihood.size), rows * particles * count_draws(parameters)):
-        yield chunk, *draw_particles(likelihood.subset(chunk), proposal.subset(chunk), parameters, particles, rng)
+        yield chunk, *sampler.subset(chunk).draw(likelihood.subset(chunk), parameters, particles, rng, future)
 
 
 def chunks(chosen: Array, cells: Array) -> list[Array]:

@@ -17,15 +17,13 @@ from jmstan.components.mixing import mixing_scale
 from jmstan.model.approximation import Averaged
 from jmstan.model.likelihood import Likelihood, MarkerTerm
 from jmstan.model.modes import find_modes, log_joint_at, scoring_system, solve
+from jmstan.predict.particles import DF, Randomness, Sampler, has_heavy_tails, in_parts
+from jmstan.predict.paths.sampler import PathSampler
 from jmstan.support.arrays import Array, Parameters, stack
 
 # Of every eight particles: the main mode, a second mode, a third or a wider first, and the prior.
 SHARES = np.array([4, 2, 1, 1]) / 8
-DF = 4
 PILOT = 2048
-# A seed gives all subjects the same numbers, so that a risk does not depend on the batch. Whatever is summed over
-# subjects needs a generator, which gives each its own: shared errors would add up.
-Randomness = int | np.random.Generator
 # Which visits each start believes, by their number from the start and from the end of a history.
 READINGS: tuple[Callable[[Array, Array], Array], ...] = (
     lambda first, last: first >= 0,
@@ -48,6 +46,35 @@ class Proposal:
 
     def subset(self, chosen: Array) -> Proposal:
         return Proposal(self.means[chosen], self.roots[chosen], self.response[chosen], self.coefficients, self.centre)
+
+    @property
+    def modes(self) -> Array:
+        return self.means[:, 0]
+
+    def probes(self, likelihood: Likelihood, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
+        return self.sample(parameters, particles, seed)
+
+    def draw(
+        self, likelihood: Likelihood, parameters: Parameters, particles: int, source: Randomness, future: bool = True
+    ) -> tuple[Array, Array]:
+        effects, log_density = self.sample(parameters, particles, source)
+        return effects, in_parts(likelihood.log_joint, parameters, effects, likelihood.rows.sum()) - log_density
+
+    def refined(self, likelihood: Likelihood, parameters: Parameters, seed: int) -> Proposal:
+        """Move the components that found no mode of their own to the mass that a pilot shows, such as a ridge."""
+        effects, log_density = self.sample(parameters, PILOT, seed)
+        log_weights = np.fmax(likelihood.log_joint(parameters, effects) - log_density, -1e300)[..., 0]
+        effects, means, roots = effects[..., 0], self.means.copy(), self.roots.copy()
+        floor = np.linalg.inv(roots[:, 0] @ roots[:, 0].mT) / 2
+        # Squared weights point at what the proposal covers worst.
+        for component, power in ((1, 2), (2, 1)):
+            weights = special.softmax(power * log_weights, axis=1)[:, None]
+            mean = (weights * effects).sum(axis=2)
+            apart = effects - mean[:, :, None]
+            spare = (means[:, component] == means[:, 0]).all(axis=1)
+            means[spare, component] = mean[spare]
+            roots[spare, component] = np.linalg.cholesky(np.linalg.inv(((weights * apart) @ apart.mT + floor)[spare]))
+        return replace(self, means=means, roots=roots)
 
     def sample(self, parameters: Parameters, particles: int, source: Randomness) -> tuple[Array, Array]:
         """Effects and their log density under the mixture. Even and odd particles are independent halves."""
@@ -82,12 +109,11 @@ class Proposal:
         return effects, (np.log(density, out=density) + constant).reshape(size, particles, -1)
 
 
-def propose(likelihood: Likelihood, parameters: Parameters) -> Proposal:
+def propose(likelihood: Likelihood, parameters: Parameters) -> Sampler:
     """`parameters` is one draw: the posterior mean."""
-    size, width = likelihood.size, len(likelihood.distribution)
-    heavy = likelihood.distribution.distribution.name == "t" or any(
-        marker.family.heavy_tailed for marker in likelihood.markers
-    )
+    if likelihood.drifts:
+        return PathSampler.of(likelihood, parameters)
+    size, width, heavy = likelihood.size, len(likelihood.distribution), has_heavy_tails(likelihood)
     found = [find_modes(likelihood, parameters, start) for start in _starts(likelihood, parameters, heavy)]
     modes, precisions, heights = (np.stack(part, axis=1) for part in zip(*found, strict=True))
     roots = np.linalg.cholesky(precisions)
@@ -117,23 +143,6 @@ def propose(likelihood: Likelihood, parameters: Parameters) -> Proposal:
             cross[:, marker.signal.effects, columns] = Averaged(marker, 1).approximation(parameters, means[:, 0]).ZX
     response = -np.linalg.solve(precisions[everyone, best], np.nan_to_num(cross, posinf=0, neginf=0))
     return Proposal(means, factors, response, coefficients, stack(parameters, coefficients))
-
-
-def refine(proposal: Proposal, likelihood: Likelihood, parameters: Parameters, seed: int) -> Proposal:
-    """Move the components that found no mode of their own to the mass that a pilot sample shows, such as a ridge."""
-    effects, log_density = proposal.sample(parameters, PILOT, seed)
-    log_weights = np.fmax(likelihood.log_joint(parameters, effects) - log_density, -1e300)[..., 0]
-    effects, means, roots = effects[..., 0], proposal.means.copy(), proposal.roots.copy()
-    floor = np.linalg.inv(roots[:, 0] @ roots[:, 0].mT) / 2
-    # Squared weights point at what the proposal covers worst.
-    for component, power in ((1, 2), (2, 1)):
-        weights = special.softmax(power * log_weights, axis=1)[:, None]
-        mean = (weights * effects).sum(axis=2)
-        apart = effects - mean[:, :, None]
-        spare = (means[:, component] == means[:, 0]).all(axis=1)
-        means[spare, component] = mean[spare]
-        roots[spare, component] = np.linalg.cholesky(np.linalg.inv(((weights * apart) @ apart.mT + floor)[spare]))
-    return replace(proposal, means=means, roots=roots)
 
 
 def _starts(likelihood: Likelihood, parameters: Parameters, heavy: bool) -> list[Array]:

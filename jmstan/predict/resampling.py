@@ -16,8 +16,8 @@ from scipy import special
 from jmstan.inference.result import Result
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.balance import Balance, standardise
-from jmstan.predict.particles import chunks, draw_particles, in_parts
-from jmstan.predict.proposal import Proposal, propose, refine
+from jmstan.predict.particles import Sampler, chunks, count_effects, in_parts
+from jmstan.predict.proposal import propose
 from jmstan.support.arrays import Array, Parameters, average_draws, count_draws, select_draws
 
 # Each effort is a multiple of the asked draws, and the particles for each draw.
@@ -102,9 +102,8 @@ class Resampler:
         """Every subject once, in any order. `pose` gives the chosen subjects' problem with so many nodes."""
         pending = np.arange(size)
         likelihood, question = pose(pending, NODES[0])
-        proposal = propose(likelihood, average_draws(self.parameters))
         for finer_nodes in NODES[1:]:
-            finer = pose(pending, finer_nodes)
+            proposal, finer = propose(likelihood, average_draws(self.parameters)), pose(pending, finer_nodes)
             rough = self._quadrature_error(proposal, (likelihood, question), finer) > QUADRATURE_ERROR
             is_last = finer_nodes == NODES[-1]
             for particles in self._escalate(np.flatnonzero(~rough | is_last), proposal, likelihood, question):
@@ -114,13 +113,12 @@ class Resampler:
             if is_last or not rough.any():
                 return
             again = np.flatnonzero(rough)
-            pending, proposal = pending[again], proposal.subset(again)
-            likelihood, question = finer[0].subset(again), finer[1].subset(again)
+            pending, likelihood, question = pending[again], finer[0].subset(again), finer[1].subset(again)
 
-    def _quadrature_error(self, proposal: Proposal, *problems: tuple[Likelihood, Question]) -> Array:
+    def _quadrature_error(self, proposal: Sampler, *problems: tuple[Likelihood, Question]) -> Array:
         """By subject: how far the first problem's answers lie from the second's, on a few particles."""
         parameters = select_draws(self.parameters, slice(2))
-        effects, log_density = proposal.sample(parameters, EFFORTS[0][1], self.seed)
+        effects, log_density = proposal.probes(problems[0][0], parameters, EFFORTS[0][1], self.seed)
         answers = []
         for likelihood, question in problems:
             weights = _normalise(likelihood.log_joint(parameters, effects) - log_density)
@@ -128,15 +126,15 @@ class Resampler:
         return (abs(answers[0] - answers[1]) / np.maximum(abs(answers[1]), 1)).mean(axis=2).max(axis=1, initial=0)
 
     def _escalate(
-        self, chosen: Array, proposal: Proposal, likelihood: Likelihood, question: Question
+        self, chosen: Array, proposal: Sampler, likelihood: Likelihood, question: Question
     ) -> Iterator[Particles]:
-        rows = likelihood.rows + question.rows + 2 * proposal.means.shape[2]
+        rows = likelihood.rows + question.rows + 2 * count_effects(likelihood)
         for multiple, particles in EFFORTS:
             parameters, retry = select_draws(self.parameters, slice(multiple * self.draws)), []
             for chunk in chunks(chosen, rows[chosen] * particles * multiple * self.draws):
                 guess, target = proposal.subset(chunk), likelihood.subset(chunk)
                 if particles > EFFORTS[0][1]:
-                    guess = refine(guess, target, average_draws(self.parameters), self.seed + 1)
+                    guess = guess.refined(target, average_draws(self.parameters), self.seed + 1)
                 result = self._weigh(chunk.copy(), parameters, particles, guess, target, question.subset(chunk))
                 again = result.poor | (result.mcse.max(axis=1, initial=0) > self.largest_error)
                 again &= particles < EFFORTS[-1][1]
@@ -150,11 +148,11 @@ class Resampler:
         subjects: Array,
         parameters: Parameters,
         particles: int,
-        proposal: Proposal,
+        proposal: Sampler,
         likelihood: Likelihood,
         question: Question,
     ) -> Particles:
-        effects, log_weights = draw_particles(likelihood, proposal, parameters, particles, self.seed)
+        effects, log_weights = proposal.draw(likelihood, parameters, particles, self.seed)
         draws = log_weights.shape[2]
         values = in_parts(partial(_evaluate, question), parameters, effects, question.rows.sum())
         weights = _normalise(log_weights)
@@ -172,7 +170,7 @@ class Resampler:
         poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + slack).any(axis=1)
         poor |= ~np.isfinite(log_weights.max(axis=1)).all(axis=1)
         mean, error = balance.mean(by_draw), np.hypot(noise, bias)
-        return Particles(subjects, parameters, effects, weights, values, mean, error, poor, proposal.means[:, 0])
+        return Particles(subjects, parameters, effects, weights, values, mean, error, poor, proposal.modes)
 
 
 def _evaluate(question: Question, parameters: Parameters, effects: Array) -> Array:

@@ -16,6 +16,7 @@ from jmstan.model.hazard import HazardAt
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.cases import Cases, Effort, check_size
 from jmstan.predict.flags import Flags
+from jmstan.predict.paths.sampler import covering
 from jmstan.predict.resampling import Resampler
 from jmstan.predict.support import flag_forecast, flag_histories, flag_windows
 from jmstan.predict.units import check_question_times
@@ -139,7 +140,9 @@ def _batch(
     summaries, kept = np.empty((*shape, 5)), np.empty((*shape, resampler.draws * keep_draws))
     poor = np.empty(len(cohort), bool)
 
-    modes, landmark = np.empty((len(cohort), len(frozen.effects))), snapped(landmark, frozen.jumps)
+    landmark = snapped(landmark, frozen.jumps)
+    frozen = covering(frozen, landmark.max() + horizons.max())
+    modes = np.empty((len(cohort), frozen.width))
 
     def pose(chosen: Array, nodes: int) -> tuple[Likelihood, Windows]:
         some = cohort.take(chosen)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ from jmstan.formula.frame import Frame
 from jmstan.formula.inverse import Labels, condition_columns, invert
 from jmstan.formula.syntax import names_in
 from jmstan.inference.result import Result
-from jmstan.model.frozen import FrozenModel, freeze_designs
+from jmstan.model.frozen import FrozenModel, freeze_designs, place_knots
 from jmstan.model.hazard import Hazard
+from jmstan.predict.paths.sampler import covering
 from jmstan.spec.model import Specification
 from jmstan.support import limits
 from jmstan.support.arrays import Array, Parameters, at_most, average_draws, batches, last_rows
@@ -31,6 +33,9 @@ from jmstan.support.quadrature import Intervals
 
 NODES = 16
 BATCH = 10_000
+# Without a fit or a number of its own, a drift gets enough knots to pass for continuous. They cut the hazard into short
+# pieces, which need few nodes.
+KNOTS, NODES_BETWEEN_KNOTS = 100, 4
 
 
 @lists_arguments
@@ -78,19 +83,24 @@ def simulate(
     )
 
     rng, follow_up = np.random.default_rng(seed), 2.0 if model.is_binary else follow_up
-    effects = frozen.effects.draw(rng, values, len(cohort))
     exit_time, cause = _censoring(follow_up, subjects, cohort, model.id), np.zeros(len(cohort), int)
+    if frozen.drifts:
+        periods = replace(cohort.follow_up, stop=exit_time[cohort.follow_up.subject])
+        knots = frozen.knots if fit else place_knots(replace(cohort, follow_up=periods), model.drift_knots or KNOTS)
+        frozen = covering(frozen.with_knots(knots), max(exit_time.max(), planned[model.time].max()))
+    ordinary = frozen.effects.draw(rng, values, len(cohort))
+    effects = np.concatenate([ordinary, *(drift.draw(rng, values, len(cohort)) for drift in frozen.drifts)], axis=1)
     start = np.zeros(len(cohort)) if truncate else cohort.follow_up.entry
     for hazard in frozen.hazards:
         budget = rng.exponential(size=len(cohort))
-        for rows in batches(len(cohort), BATCH):
+        for rows in batches(len(cohort), max(BATCH // (1 + len(frozen.knots) // NODES_BETWEEN_KNOTS), 1)):
             span = start[rows], exit_time[rows]
             time = _event_times(hazard, cohort.take(rows), values, effects[rows], budget[rows], *span)
             failed = rows[np.isfinite(time)]
             exit_time[failed], cause[failed] = time[np.isfinite(time)], hazard.number
     table = _subject_table(model, cohort, subjects, exit_time, cause, labels)
     if keep_effects:
-        table[list(frozen.effects.names)] = effects[cohort.ids.get_indexer(table[model.id]), :, 0, 0]
+        table[list(frozen.effects.names)] = ordinary[cohort.ids.get_indexer(table[model.id]), :, 0, 0]
     return _visit_table(frozen, cohort, planned, values, effects, exit_time, labels, rng), table
 
 
@@ -120,7 +130,11 @@ def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]
     distribution = frozen.effects
     positive = [*distribution.sd_names, *(name for t in frozen.trajectories for name in t.family.parameters.values())]
     positive += [DF] * (distribution.distribution.name == "t" and distribution.distribution.df is None)
-    needed = [*(name for t in frozen.trajectories for name in t.coefficients), *positive, *distribution.pairs]
+    positive += [drift.name for drift in frozen.drifts] + [d.range_name for d in frozen.drifts if d.fixed_range is None]
+    transients = [drift.transient for drift in frozen.drifts if drift.transient]
+    positive += [transient.range_name for transient in transients]
+    shares = [transient.share_name for transient in transients]
+    needed = [*shares, *(name for t in frozen.trajectories for name in t.coefficients), *positive, *distribution.pairs]
     values = dict(known)
     for hazard in frozen.hazards:
         if not hazard.baseline.is_placed:
@@ -142,6 +156,8 @@ def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]
     for name in needed:
         if not np.isfinite(values[name]).all() or (name in positive and (values[name] <= 0).any()):
             raise InputError(f"{name} must be a {'positive' if name in positive else 'finite'} number.")
+    if outside := [name for name in shares if not 0 <= values[name].item() < 1]:
+        raise InputError(f"{listing(outside)} must be at least 0 and below 1.")
     correlations = distribution.covariance(values | dict.fromkeys(distribution.sd_names, np.ones(1)))
     if np.linalg.eigvalsh(correlations).min() <= 0:
         raise InputError("The correlations do not form a positive definite matrix.")
@@ -164,10 +180,13 @@ def _event_times(
     hazard: Hazard, cohort: Cohort, values: Parameters, effects: Array, budget: Array, start: Array, end: Array
 ) -> Array:
     """When each hazard's integral from the start reaches its budget; inf if not by the end."""
+    is_cut = any(hazard.trajectories[link.marker].drift for link in hazard.timed)
 
     def excess(time: Array, chosen: Array) -> Array:
         spans = Intervals.between(np.column_stack([start[chosen], time]))
-        total = hazard.over(cohort.take(chosen), spans, NODES, values).cumulative(values, effects[chosen])
+        total = hazard.over(cohort.take(chosen), spans, NODES_BETWEEN_KNOTS if is_cut else NODES, values).cumulative(
+            values, effects[chosen]
+        )
         return np.log1p(total[:, 0, 0, 0]) - np.log1p(budget[chosen])
 
     failing = np.flatnonzero(excess(end, np.arange(len(cohort))) > 0)
@@ -202,7 +221,12 @@ def _visit_table(
         frame = Frame({name: table[name].to_numpy(float) for name in marker.option_columns}, subject, cohort.ids)
         layout = Measurements(subject, time * 0, option_values(marker.trials, frame, 1.0), subject * 0)
         mean = trajectory.value(cohort.marker_covariates, subject, time, time).evaluate(values, effects)
-        measured = invert(marker.response, trajectory.family.draw(rng, layout, mean, values)[:, 0, 0], labels)
+        if transient := trajectory.drift.transient if trajectory.drift else None:
+            errors = transient.draw(rng, subject, time, values, mean.shape)
+            drawn = mean + trajectory.family.get("sigma", values) * errors
+        else:
+            drawn = trajectory.family.draw(rng, layout, mean, values)
+        measured = invert(marker.response, drawn[:, 0, 0], labels)
         if marker.censored:
             lower = option_values(marker.lower_limit, frame, -np.inf)
             measured = np.clip(measured, lower, option_values(marker.upper_limit, frame, np.inf))

@@ -14,6 +14,7 @@ from jmstan.model.likelihood import Likelihood
 from jmstan.model.modes import find_modes
 from jmstan.predict.cases import Cases
 from jmstan.predict.flags import Flags
+from jmstan.predict.paths.sampler import PathSampler, covering
 from jmstan.predict.units import stretched_until
 from jmstan.support.arrays import ROUND_OFF, Array, Parameters, at_most, first_rows, pairs
 
@@ -185,9 +186,13 @@ def _flag_unlikely_survivors(flags: Flags, frozen: FrozenModel, cases: Cases, gu
 
 def _excess_hazard(frozen: FrozenModel, cohort: Cohort, until: Array, guide: Parameters) -> Array:
     """The cumulative hazard so far along the course that the values show, less that along the typical one."""
+    frozen = covering(frozen, max(visits.time.max(initial=0) for visits in cohort.markers))
     history = Likelihood.of_survivors(frozen, cohort, until, 3, guide)
-    typical = np.zeros((len(cohort), len(frozen.effects)))
-    own = find_modes(replace(history, exposures=()), guide, typical, tolerance=0.3)[0]
+    typical, markers = np.zeros((len(cohort), frozen.width)), replace(history, exposures=())
+    if frozen.drifts:
+        own = PathSampler.of(markers, guide).modes
+    else:
+        own = find_modes(markers, guide, typical, tolerance=0.3)[0]
     with np.errstate(all="ignore"):
         hazards = sum(part.cumulative(guide, np.stack([own, typical], axis=2)[..., None]) for part in history.exposures)
     return np.subtract(*np.asarray(hazards)[:, 0, :, 0].T)

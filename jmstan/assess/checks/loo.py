@@ -18,8 +18,8 @@ from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.model.likelihood import Likelihood
-from jmstan.predict.particles import particles_by_chunk
-from jmstan.predict.proposal import Proposal, propose
+from jmstan.predict.particles import Sampler, particles_by_chunk
+from jmstan.predict.proposal import propose
 from jmstan.support.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread, sum_by
 from jmstan.support.errors import InputError, check_names, listing
 from jmstan.support.quadrature import Intervals
@@ -200,14 +200,14 @@ def _pointwise(integrals: Integrals, parameters: Parameters) -> Array:
 
 
 def subject_densities(
-    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, rng: np.random.Generator
+    likelihood: Likelihood, proposal: Sampler, parameters: Parameters, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """log p(a subject's data | parameters) as (subjects, draws), and each subject's Monte Carlo variance."""
     draws, pending = count_draws(parameters), np.arange(likelihood.size)
     densities, variance = np.empty((likelihood.size, draws)), np.empty(likelihood.size)
     for particles in PARTICLES:
         part = likelihood.subset(pending), proposal.subset(pending)
-        for places, _, log_weights in particles_by_chunk(*part, parameters, particles, rng):
+        for places, _, log_weights in particles_by_chunk(*part, parameters, particles, rng, future=False):
             chunk = pending[places]
             top = log_weights.max(axis=1)
             first, second = (np.exp(log_weights[:, half::2] - top[:, None]).mean(axis=1) for half in (0, 1))

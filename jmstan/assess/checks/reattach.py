@@ -28,7 +28,7 @@ def reattach(fit: Result, cohort: Cohort) -> Result:
     thinning = max(1, chains * count // DRAWS)
     parameters = Draws({name: x[:, ::thinning] for name, x in fit.draws.parameters.items()}).flat
     guide, seed, kept = average_draws(parameters), fit.options.seed, len(parameters[fit.names[0]])
-    rng, effects = np.random.default_rng(seed), np.empty((len(cohort), len(fit.frozen.effects), kept), np.float32)
+    rng, effects = np.random.default_rng(seed), np.empty((len(cohort), fit.frozen.width, kept), np.float32)
     with one_blas_thread():
         likelihood = Likelihood.of_outcomes(fit.frozen, cohort, max(fit.diagnostics.nodes, 3), guide)
         for chunk, particles, log_weights in particles_by_chunk(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from jmstan.assess.checks.subjects import posterior_mean, visit_rows
 from jmstan.inference.result import Result
+from jmstan.model.drift import Drift
 from jmstan.model.hazard import HazardAt
 from jmstan.model.likelihood import Likelihood, MarkerTerm
 from jmstan.support.arrays import Array, Parameters, average_draws
@@ -28,12 +30,15 @@ def residuals(fit: Result, kind: str) -> pd.DataFrame:
         standardised = residual / scale
         if kind == "marginal":
             covariance = fit.frozen.effects.covariance(parameters)[0][marker.signal.effects, marker.signal.effects]
-            standardised = _innovations(marker, parameters, effects, covariance) + 0 * residual
+            drift = fit.frozen.trajectories[number].drift
+            standardised = _innovations(marker, drift, parameters, effects, covariance) + 0 * residual
         tables.append(visit_rows(fit, number).assign(fitted=fitted, residual=residual, standardised=standardised))
     return cohort.in_order(pd.concat(tables))
 
 
-def _innovations(marker: MarkerTerm, parameters: Parameters, effects: Array, covariance: Array) -> Array:
+def _innovations(
+    marker: MarkerTerm, drift: Drift | None, parameters: Parameters, effects: Array, covariance: Array
+) -> Array:
     """Marginal residuals times the inverse Cholesky factor of their covariance, one visit at a time.
 
     Under the Gaussian model they are independent and standard normal. Other markers are linearised first.
@@ -44,6 +49,15 @@ def _innovations(marker: MarkerTerm, parameters: Parameters, effects: Array, cov
     if marker.family.is_additive:
         weight = np.where(marker.data.censoring == 0, marker.family.get("sigma", parameters) ** -2.0, weight)
     residual = residual + (slopes * effects[subject, marker.signal.effects]).sum(axis=1)
+    if drift:
+        path = drift.value(subject, marker.time)
+        residual, slopes = residual + path.evaluate(effects), np.hstack([slopes, path.loadings.toarray()])
+        covariance = linalg.block_diag(covariance, np.linalg.inv(drift.precision(parameters)[0]))
+    if marker.transient:
+        # Each row loses only what earlier ones foretell of its error, so the innovations stay as they are.
+        columns = np.column_stack([residual, slopes])[..., None]
+        whitened = marker.transient.whiten(subject, marker.time, columns, parameters)[0][..., 0]
+        residual, slopes = whitened[:, 0], whitened[:, 1:]
     centre, spread = np.zeros((len(effects), len(covariance))), np.tile(covariance, (len(effects), 1, 1))
     result = np.empty(len(subject))
     for rows in (

@@ -31,7 +31,7 @@ def visit_rows(fit: Result, number: int) -> pd.DataFrame:
 
 def effects_table(fit: Result) -> pd.DataFrame:
     ids, names = fit.training().ids, fit.frozen.effects.names
-    effects = fit.draws.with_effects()[1].reshape(len(ids) * len(names), -1)
+    effects = fit.draws.with_effects()[1][:, : len(names)].reshape(len(ids) * len(names), -1)
     table = pd.DataFrame({"id": ids.repeat(len(names)), "effect": np.tile(names, len(ids))})
     table["mean"], table["sd"] = effects.mean(axis=1, dtype=float), effects.std(axis=1, dtype=float)
     table[["q2.5", "q97.5"]] = np.quantile(effects, [0.025, 0.975], axis=1).T.astype(float)

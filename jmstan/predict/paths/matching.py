@@ -1,0 +1,144 @@
+"""Gaussian stand-ins for the terms of one subject's log density that are not quadratic, at one value of the parameters.
+
+Hazards are expanded at the mode. Other markers get one site for each visit by expectation propagation, which covers
+both readings of a stray value under t errors (an outlier, or a turn of the path) where an expansion would see only one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from jmstan.components.effects import EffectsDistribution
+from jmstan.model.modes import HALVINGS
+from jmstan.predict.paths.gaussian import Quadratic, Visits
+from jmstan.support.arrays import Array, Parameters
+
+ROUNDS = 8
+DAMPING = 0.6  # all sites move at once, so each goes only part of its way
+GRID = np.linspace(-5, 5, 21)  # in SDs
+NEWTON_STEPS, TOLERANCE = 50, 0.05  # the second is in SDs
+
+
+@dataclass(frozen=True)
+class Sites:
+    """linear * m - precision * m^2 / 2 at each visit stands for its log density, where m is the trajectory."""
+
+    visits: Visits
+    linear: Array
+    precision: Array
+
+    @classmethod
+    def at_values(cls, visits: Visits, guide: Parameters) -> Sites:
+        family, data = visits.term.family, visits.term.data
+        linked = family.linked(data)
+        precision = family.working(data, linked, guide)[1]
+        return cls(visits, precision * linked, precision)
+
+    def add_to(self, quadratic: Quadratic, parameters: Parameters) -> None:
+        design, places = self.visits.design, self.visits.places
+        quadratic.precision[:, places[:, None], places] += (design.T * self.precision) @ design
+        quadratic.linear[:, places] += (self.linear - self.precision * self.visits.population(parameters).T) @ design
+
+    def improved(self, mean: Array, covariance: Array, guide: Parameters) -> Sites:
+        """Given the unknowns' mean and covariance under the present sites."""
+        visits, family, data = self.visits, self.visits.term.family, self.visits.term.data
+        centre = visits.population(guide)[:, 0] + visits.design @ mean[visits.places]
+        spread = visits.design @ covariance[np.ix_(visits.places, visits.places)]
+        variance = np.maximum((spread * visits.design).sum(axis=1), 1e-12)
+        if family.shares_weight:
+            residual, precision = family.working(data, centre, guide, variance)
+            return replace(self, linear=precision * (centre + residual), precision=precision)
+        # The cavity is what everything else says of the trajectory at a visit.
+        cavity_precision = np.maximum(1 / variance - self.precision, 1e-6 / variance)
+        cavity_mean = centre + (self.precision * centre - self.linear) / cavity_precision
+        own = Sites.at_values(visits, guide)
+        scales = (centre, 1 / variance), (cavity_mean, cavity_precision), (family.linked(data), own.precision)
+        points = np.sort(np.hstack([at[:, None] + GRID / np.sqrt(precision[:, None]) for at, precision in scales]))
+        with np.errstate(over="ignore", divide="ignore"):
+            height = family.log_density(data, points[..., None], guide)[..., 0] + np.log(np.gradient(points, axis=1))
+        mass = special.softmax(height - cavity_precision[:, None] * (points - cavity_mean[:, None]) ** 2 / 2, axis=1)
+        first = (mass * points).sum(axis=1)
+        second = np.maximum((mass * (points - first[:, None]) ** 2).sum(axis=1), variance / 100)
+        precision = np.maximum(1 / second - cavity_precision, 0)
+        linear = first * precision + (first - cavity_mean) * cavity_precision
+        return Sites(
+            visits,
+            self.linear + DAMPING * (linear - self.linear),
+            self.precision + DAMPING * (precision - self.precision),
+        )
+
+
+@dataclass(frozen=True)
+class Hazards:
+    """The outcome's log likelihood but for a constant: events'z - the sum of expected * exp(slopes z)."""
+
+    events: Array
+    expected: Array
+    slopes: Array
+
+    def climb(self, linear: Array, precision: Array, point: Array) -> tuple[Array, Array, Array]:
+        """The mode of this plus a quadratic, and the linear term and precision of its expansion there."""
+
+        def height(at: Array) -> float:
+            return (linear + self.events - precision @ at / 2) @ at - abs(self.expected) @ np.exp(self.slopes @ at)
+
+        for _ in range(NEWTON_STEPS):
+            expected = abs(self.expected) * np.exp(self.slopes @ point)
+            score, curvature = self.events - expected @ self.slopes, (self.slopes.T * expected) @ self.slopes
+            expansion, gradient = score + curvature @ point, linear + score - precision @ point
+            step = np.linalg.solve(precision + curvature, gradient)
+            if step @ gradient < TOLERANCE**2:
+                return point + step, expansion, curvature
+            with np.errstate(over="ignore", invalid="ignore"):
+                start = height(point)
+                point = next((to for k in range(HALVINGS) if height(to := point + step / 2**k) >= start), point)
+        return point, expansion, curvature
+
+
+@dataclass(frozen=True)
+class Match:
+    """The stand-ins, with the mode and precision that they lead to. The ordinary effects are the last unknowns."""
+
+    sites: tuple[Sites, ...]
+    distribution: EffectsDistribution
+    weight: float  # on the precision of the effects' distribution, for a t
+    linear: Array  # of the hazards
+    curvature: Array
+    mode: Array
+
+    @classmethod
+    def of(
+        cls,
+        exact: Quadratic,
+        others: Sequence[Visits],
+        hazards: Hazards,
+        distribution: EffectsDistribution,
+        guide: Parameters,
+    ) -> Match:
+        size, sites = exact.linear.shape[1], tuple(Sites.at_values(visits, guide) for visits in others)
+        nothing, ordinary = (np.zeros(size), np.zeros((size, size))), slice(size - len(distribution), size)
+        match = cls(sites, distribution, 1.0, *nothing, np.zeros(size))
+        for left in reversed(range(ROUNDS if sites or distribution.df(guide) is not None else 1)):
+            rest = match.added_to(exact, guide)
+            mode, *expansion = hazards.climb(rest.linear[0], rest.precision[0], match.mode)
+            if left:
+                covariance = np.linalg.inv(rest.precision[0] + expansion[1])
+                second = covariance[ordinary, ordinary] + np.outer(mode[ordinary], mode[ordinary])
+                squared = np.trace(np.linalg.solve(distribution.covariance(guide)[0], second))
+                sites = tuple(each.improved(mode, covariance, guide) for each in match.sites)
+                match = replace(
+                    match, sites=sites, weight=distribution.weight(guide, np.array([squared]))[0], mode=mode
+                )
+        return replace(match, linear=expansion[0], curvature=expansion[1], mode=mode)
+
+    def added_to(self, exact: Quadratic, parameters: Parameters) -> Quadratic:
+        whole = Quadratic(exact.constant, exact.linear + self.linear, exact.precision + self.curvature)
+        first = len(self.mode) - len(self.distribution)
+        whole.precision[:, first:, first:] += self.weight * np.linalg.inv(self.distribution.covariance(parameters))
+        for sites in self.sites:
+            sites.add_to(whole, parameters)
+        return whole
