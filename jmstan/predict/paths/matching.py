@@ -13,9 +13,9 @@ import numpy as np
 from scipy import special
 
 from jmstan.components.effects import EffectsDistribution
-from jmstan.model.modes import HALVINGS
 from jmstan.predict.paths.gaussian import Quadratic, Visits
 from jmstan.support.arrays import Array, Parameters
+from jmstan.support.newton import HALVINGS
 
 ROUNDS = 8
 DAMPING = 0.6  # all sites move at once, so each goes only part of its way
