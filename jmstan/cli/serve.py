@@ -1,0 +1,45 @@
+"""The calculator's part of the command line. It imports nothing heavy, so that --help is instant."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import sys
+from argparse import ArgumentParser, Namespace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jmstan.api.fit import Fit
+    from jmstan.assess.validation.evaluation import Evaluation
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, default=8000, help="default: %(default)s; 0 takes a free one")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    parser.add_argument(
+        "--allow-host", nargs="+", default=[], metavar="NAME", help="further names by which browsers may ask for it"
+    )
+    parser.add_argument("--settings", metavar="FILE.toml", help="title, labels, units, eligibility and horizons")
+    parser.add_argument("--evaluation", metavar="FILE.json", help="from `jmstan evaluate --aggregates`")
+
+
+def run_server(fit: Fit, given: Namespace) -> None:
+    running = import_module("jmstan.serve.running")
+    app = running.calculator(fit, settings=given.settings, evaluation=given.evaluation, hosts=given.allow_host)
+    running.listen(app, given.host, given.port)
+
+
+def store_aggregates(evaluation: Evaluation, fit: Fit, path: str) -> None:
+    import_module("jmstan.serve.aggregates").save_aggregates(evaluation, fit, path)
+
+
+def opening_advice(path: str) -> str:
+    """It names the program as it was started, since `make demo` runs one that is not on the PATH."""
+    program = Path(sys.argv[0])
+    if program.stem != "jmstan":
+        words = [sys.executable, "-m", "jmstan"]
+    else:
+        words = ["jmstan" if shutil.which("jmstan") == sys.argv[0] else sys.argv[0]]
+    return f"To open the fit as a calculator in a browser:\n\n    {shlex.join([*words, 'serve', path])}"

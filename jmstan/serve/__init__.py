@@ -1,0 +1,1 @@
+"""A saved fit as a risk calculator: a page for clinicians, and a JSON API for records systems."""
