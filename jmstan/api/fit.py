@@ -17,6 +17,8 @@ from jmstan.assess.checks.subjects import effects_table, subject_outliers, visit
 from jmstan.assess.estimates import hazard_ratios
 from jmstan.assess.validation.evaluate import evaluate_tables
 from jmstan.assess.validation.evaluation import Evaluation
+from jmstan.assess.validation.leaving import Weights
+from jmstan.assess.validation.recalibration import recalibrate
 from jmstan.assess.verdict.table import check_model
 from jmstan.data.cohort import Cohort
 from jmstan.data.groups import BySubject
@@ -137,9 +139,12 @@ class Fit(Result):
         visits: Visits,
         subjects: Source | None = None,
         *,
-        landmark: Times,
+        landmark: Landmarks,
         horizon: Times,
         comparator: bool | tuple[Visits, Source | None] = True,
+        censoring: Names = "auto",
+        weights: Weights = None,
+        by: BySubject | None = None,
         seed: int | None = None,
         draws: int = DRAWS,
         drop: Names = (),
@@ -150,18 +155,35 @@ class Fit(Result):
     ) -> Evaluation:
         """Score this fit's predictions on a cohort with known outcomes.
 
+        landmark: times, or one for each subject: "entry", a column, or a Series by id. "last" scores each visit
+            while it is the latest.
+        censoring: "auto", "cox" or "kaplan-meier", or a list of further columns that leaving may depend on.
+        weights: your own censoring weights: a column, a Series by id, or a table of id, landmark, horizon and weight.
+        by: a column or a Series by id, for `Evaluation.subgroups`.
         comparator: also score a landmark Cox model on the last observed values. It learns from this fit's
             training data, or from the (visits, subjects) given here.
         """
         tables, times = (visits, subjects), (landmark, horizon)
+        effort, rules = Effort.of(self, draws, seed, workers, client), Rules.of(self.model, drop, check_units, trust)
         return evaluate_tables(
-            self,
-            tables,
-            times,
-            comparator,
-            Effort.of(self, draws, seed, workers, client),
-            Rules.of(self.model, drop, check_units, trust),
+            self, tables, times, comparator, effort, rules, censoring=censoring, weights=weights, by=by
         )
+
+    @lists_arguments
+    def recalibrate(
+        self,
+        visits: Visits,
+        subjects: Source | None = None,
+        *,
+        strength: bool = False,
+        seed: int | None = None,
+        drop: Names = (),
+        check_units: bool = True,
+        trust: Names = (),
+    ) -> Fit:
+        """A new fit whose baseline level suits this cohort. With `strength`, a factor also scales all coefficients."""
+        rules = Rules.of(self.model, drop, check_units, trust)
+        return Fit.of(recalibrate(self, (visits, subjects), strength, Effort.of(self, seed=seed).seed, rules))
 
     @lists_arguments
     def predict(
@@ -180,7 +202,8 @@ class Fit(Result):
     ) -> pd.DataFrame:
         """The risk of the event within `horizon` after `landmark`, for subjects event-free at the landmark.
 
-        landmark: a time, a list of times, or one for each subject (a Series or dict by id, or a column's name).
+        landmark: a time, a list of times, or one for each subject (a Series or dict by id, a column's name, or
+            "last" for its last visit). With `dates=` it may be a date. `visits` may hold others too, or be None.
         seed: by default the fit's.
         draws: how many posterior draws to use. A hard subject gets up to four times as many.
         trust: columns whose values get a risk however far they lie from the training data.
