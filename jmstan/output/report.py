@@ -13,6 +13,7 @@ from jmstan.assess.validation.evaluation import Evaluation
 from jmstan.assess.verdict.table import attempt_verdict
 from jmstan.inference.result import Result
 from jmstan.output.page import Bad, Code, Good, Heading, Part, Section, Unknown, as_page
+from jmstan.output.validation_section import validation_parts
 from jmstan.spec.display import describe_model
 from jmstan.support.storage import PathLike, replacing
 
@@ -102,15 +103,7 @@ def _validation(evaluation: Evaluation | None) -> Iterator[Part]:
     if evaluation is None:
         yield "Not shown: no validation was asked for."
         return
-    table = evaluation.summary().drop(columns=["se", "draws_lower", "draws_upper"])
-    yield from evaluation.notes
-    yield evaluation.frequencies()
-    yield "Accuracy by landmark, with 95% sampling intervals.", lambda: plots.accuracy(evaluation)
-    yield "Observed against predicted risk, by decile.", lambda: plots.calibration(evaluation)
-    yield table if table.note.any() else table.drop(columns="note")
-    if len(evaluation.models) > 1:
-        yield Heading("Paired differences")
-        yield evaluation.differences()
+    yield from validation_parts(evaluation)
 
 
 def _versions(fit: Result) -> Iterator[Part]:

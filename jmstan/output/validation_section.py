@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
 
 import pandas as pd
 
 from jmstan.assess.validation.evaluation import Evaluation
+from jmstan.output.page import Heading, Part
 from jmstan.plots import validation as plots
-
-
-class Heading(str):
-    """Any other text is a paragraph."""
-
-
-# A figure is its caption and the call that draws it.
-Part: TypeAlias = str | pd.DataFrame | tuple[str, Callable[[], Any]]
 
 
 def validation_parts(evaluation: Evaluation) -> list[Part]:

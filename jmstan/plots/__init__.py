@@ -3,13 +3,14 @@
 from jmstan.plots.checks import baseline, cox_snell, marker_check, outliers, qq, survival_check, variogram
 from jmstan.plots.patients import patient, trajectories
 from jmstan.plots.posterior import densities, effects, forest, trace
-from jmstan.plots.validation import accuracy, calibration, roc
+from jmstan.plots.validation import accuracy, calibration, decision_curve, risk_distribution, roc, subgroups
 
 __all__ = [
     "accuracy",
     "baseline",
     "calibration",
     "cox_snell",
+    "decision_curve",
     "densities",
     "effects",
     "forest",
@@ -17,7 +18,9 @@ __all__ = [
     "outliers",
     "patient",
     "qq",
+    "risk_distribution",
     "roc",
+    "subgroups",
     "survival_check",
     "trace",
     "trajectories",
