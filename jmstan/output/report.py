@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 import jmstan.plots as plots
@@ -87,7 +88,8 @@ def _checks(fit: Result) -> Iterator[Part]:
     if fit.cohort is None or fit.draws.effects is None:
         yield "Not shown: the plots need a posterior and its training data, which a saved fit leaves out by default."
         return
-    yield "The residuals' variogram. Points below the band show serial correlation.", lambda: plots.variogram(fit)
+    if any(np.bincount(visits.measurements.subject).max() > 1 for visits in fit.cohort.markers):
+        yield "The residuals' variogram. Points below the band show serial correlation.", lambda: plots.variogram(fit)
     yield "Marginal residuals. Tails that bend away from the line ask for t distributions.", lambda: plots.qq(fit)
     yield "Observed markers against 95% bands of replicated ones.", lambda: plots.marker_check(fit)
     if not fit.model.is_binary:

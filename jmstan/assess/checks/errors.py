@@ -124,7 +124,8 @@ def variogram_table(fit: Result) -> pd.DataFrame:
             observed, replicated = (_semivariance(x[first], x[second]) for x in errors.tamed)
             lag, half = np.mean(errors.time[second] - errors.time[first]), 1.96 * replicated.std()
             rows.append((marker.name, lag, observed.mean(), *(replicated.mean() + np.array([0, -half, half]))))
-    return pd.DataFrame(rows, columns=["marker", "lag", "observed", "replicated", "lower", "upper"])
+    numbers = dict.fromkeys(["lag", "observed", "replicated", "lower", "upper"], float)
+    return pd.DataFrame(rows, columns=["marker", *numbers]).astype(numbers)
 
 
 def _semivariance(first: Array, second: Array) -> Array:

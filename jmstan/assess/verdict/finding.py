@@ -49,3 +49,8 @@ def strongest(departures: Sequence[Departure]) -> tuple[int, float]:
     """The place of the least likely of those that matter, and its p-value with Bonferroni's allowance."""
     place = min(range(len(departures)), key=lambda k: (not departures[k].matters, departures[k].p_value))
     return place, min(departures[place].p_value * len(departures), 1) if departures[place].matters else 1.0
+
+
+def rounded(number: float, digits: int = 3) -> str:
+    """Without an exponent, as times may be in days."""
+    return np.format_float_positional(number, digits, fractional=False, trim="-")

@@ -9,7 +9,7 @@ import numpy as np
 from jmstan.assess.checks.errors import Errors, Sample
 from jmstan.assess.validation.coverage import NOMINAL, Coverage, later_values
 from jmstan.assess.verdict import remedies
-from jmstan.assess.verdict.finding import Departure, Finding, strongest
+from jmstan.assess.verdict.finding import Departure, Finding, rounded, strongest
 from jmstan.inference.result import Result
 from jmstan.support.arrays import Array, first_rows, last_rows, spread
 
@@ -35,12 +35,12 @@ def serial_correlation(fit: Result, number: int, errors: Errors) -> Iterator[Fin
         departures.append(Departure.of(errors.subject[first], excess / variance, CORRELATION))
     place, p_value = strongest(departures)
     name, lag = fit.model.marker_list[number].name, np.median(np.diff(errors.time[np.array(pairs[place])], axis=0))
-    apart = f"about {lag:.2g} apart in {fit.model.time}" if place else "at successive visits"
+    apart = f"about {rounded(lag, 2)} apart in {fit.model.time}" if place else "at successive visits"
     yield Finding(
         p_value,
         f"The residuals of {name} are no more alike from visit to visit than the model expects.",
         f"The residuals of {name} {apart} are correlated by {departures[place].size:.2f} more than the model expects: "
-        "subjects stray from their fitted course, so forecasts and risks are too sure of it.",
+        "subjects stray from their fitted course for a while, and the model takes that for noise.",
         remedies.serial_correlation(fit, number),
     )
 
@@ -105,12 +105,13 @@ def mean_over_time(fit: Result, number: int, errors: Errors) -> Iterator[Finding
         departures.append(Departure.of(errors.subject[rows], excess[rows], BIAS, either_side=True, least_sd=least))
     place, p_value = strongest(departures)
     rows, size = periods[place], departures[place].size
-    first, last = (f"{time:.3g}" for time in np.quantile(errors.time[rows], [0, 1]))
+    gap = rounded(abs(size) * errors.scale[rows].mean(), 2)
+    first, last = (rounded(time) for time in np.quantile(errors.time[rows], [0, 1]))
     yield Finding(
         p_value,
         f"The mean of {marker.name} follows the fitted course.",
         f"Where {fit.model.time} is {first if first == last else f'{first} to {last}'}, {marker.response} lies on "
-        f"average {abs(size) * errors.scale[rows].mean():.2g} {'above' if size > 0 else 'below'} its fitted course.",
+        f"average {gap} {'above' if size > 0 else 'below'} its fitted course.",
         remedies.mean_over_time(fit, number),
     )
 
@@ -130,8 +131,8 @@ def mean_drift(fit: Result, number: int, errors: Errors, sample: Sample) -> Iter
     yield Finding(
         p_value,
         f"The drifts of {name} average zero.",
-        f"Where {fit.model.time} is {times[place]:.3g}, the drifts of {name} average {size:+.2g} and not zero: they "
-        "stand in for a course that all subjects share.",
+        f"Where {fit.model.time} is {rounded(times[place])}, the drifts of {name} average {size:+.2g} and not "
+        "zero: they stand in for a course that all subjects share.",
         remedies.mean_over_time(fit, number),
     )
 
@@ -152,7 +153,7 @@ def forecast_coverage(fit: Result, number: int, sample: Sample, seed: int) -> It
     found = Coverage.of(values.id, values.held)
     gap = found.coverage - NOMINAL
     text = (
-        f"The 95% forecasts of {visits.name}, up to {2 * third:.2g} ahead in {fit.model.time}, hold "
+        f"The 95% forecasts of {visits.name}, up to {rounded(2 * third, 2)} ahead in {fit.model.time}, hold "
         f"{found.coverage:.0%} of {found.values:,} later values"
     )
     yield Finding(

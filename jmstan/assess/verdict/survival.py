@@ -10,7 +10,7 @@ from scipy import stats
 from jmstan.assess.checks.errors import MOST_SUBJECTS
 from jmstan.assess.checks.replicates import replicate_follow_up
 from jmstan.assess.verdict import remedies
-from jmstan.assess.verdict.finding import Departure, Finding, strongest
+from jmstan.assess.verdict.finding import Departure, Finding, rounded, strongest
 from jmstan.data.cohort import FollowUp
 from jmstan.inference.result import Result
 from jmstan.support.arrays import Array
@@ -45,8 +45,8 @@ def survival(fit: Result, rng: np.random.Generator) -> Iterator[Finding]:
         yield Finding(
             p_value,
             f"The {what} come about as often, and as early, as in replicated cohorts.",
-            f"Where {hazard.cause.exit} is {start:.3g} to {stop:.3g} there are {counts[0, place]:.0f} {what}{among}, "
-            f"but replicated cohorts have {expected[place]:.0f} in as much time at risk.",
+            f"Where {hazard.cause.exit} is {rounded(start)} to {rounded(stop)} there are {counts[0, place]:.0f} "
+            f"{what}{among}, but replicated cohorts have {expected[place]:.0f} in as much time at risk.",
             remedies.survival(fit, hazard),
         )
 

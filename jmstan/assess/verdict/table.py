@@ -83,7 +83,7 @@ def _table(gathered: dict[str, list[Finding]]) -> pd.DataFrame:
         remedy = " ".join(dict.fromkeys(finding.remedy for finding in failed))
         may_follow = remedies.get(_FIRST) or (check in _LAST and any(remedies.values()))
         if failed and may_follow and remedy not in remedies.values():
-            remedy = f"If this remains after the changes above: {remedy}"
+            remedy = f"If this remains after the changes above, {remedy[0].lower()}{remedy[1:]}"
         if findings:
             said = [finding.fault for finding in failed] or [finding.fine for finding in findings]
             rows.append((check, not failed, " ".join(said), remedy))
