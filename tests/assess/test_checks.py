@@ -1,5 +1,6 @@
 """Effects, outlier scores, residuals, predictive checks and LOO."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +10,12 @@ from lifelines import KaplanMeierFitter
 from scipy import special, stats
 
 import jmstan as jm
-from jmstan.assess.checks.loo import leave_one_out, subject_densities
+from jmstan.assess.checks.loo import leave_one_out, prognosis, subject_densities
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.proposal import propose
 from jmstan.support.arrays import select_draws
 from tests import brute_force
-from tests.models import QUICK, one, pbc_model, small_pbc
+from tests.models import QUICK, one, pbc_model, small_pbc, with_parameters
 from tests.predict.test_simulation import TRUTH, WEIBULL, model
 
 
@@ -192,6 +193,25 @@ def test_the_parts_of_loo_match_the_grid(robust_fit, pbc, subject):
     assert ours.outcome.item() == pytest.approx(whole - part, abs=0.06)
 
 
+def test_the_prognosis_matches_the_grid(normal_fit, pbc):
+    p, subjects = brute_force.draw_of(normal_fit), pbc[1]
+    fixed = with_parameters(normal_fit, {"event.age": np.full(32, p["event.age"]) + 1e-9 * np.arange(32)})
+    ours = prognosis(replace(fixed, draws=replace(fixed.draws, effects=normal_fit.draws.effects)))
+    edges = [0, *subjects.years[subjects.death == 1].quantile([0.25, 0.5, 0.75]), np.inf]
+    for subject in (2, 4, 10):
+        visits, row, expected = one(pbc[0], subject), one(subjects, subject), 0
+        offset, exit_time, shape = brute_force.offset_of(p, row), row.years.item(), p["baseline.shape"]
+        for start, stop in itertools.takewhile(lambda span, end=exit_time: span[0] < end, itertools.pairwise(edges)):
+            known = visits[visits.year <= start]
+            level, slope, weight = brute_force.conditional(p, known.year, np.log(known.bili), offset, start, points=121)
+            chance = 1 - brute_force.risks(p, level, slope, offset, start, min(stop, exit_time) - start)
+            if row.death.item() and exit_time <= stop:
+                steady = p["baseline.log_rate"] + offset + p["event.value(bili)"] * (level + slope * exit_time)
+                chance *= np.exp(steady) * shape * exit_time ** (shape - 1)
+            expected += np.log((weight * chance).sum())
+        assert ours[subject] == pytest.approx(expected, abs=0.15)
+
+
 def test_compare_ranks_by_the_outcome_however_much_the_markers_gain():
     truth = TRUTH | WEIBULL
     tables = jm.simulate(model(), truth, subjects=200, times=np.arange(0, 8, 0.25), follow_up=8, seed=1)
@@ -201,8 +221,9 @@ def test_compare_ranks_by_the_outcome_however_much_the_markers_gain():
             *tables, **QUICK
         ),
     }
-    assert jm.compare(fits).index[0] == "better outcome"
-    assert jm.compare(fits, by="markers").index[0] == jm.compare(fits, by="elpd").index[0] == "better markers"
+    table = jm.compare(fits)
+    assert table.index[0] == table.outcome.idxmax() == "better outcome"
+    assert table.markers.idxmax() == table.elpd.idxmax() == "better markers"
     with pytest.raises(jm.InputError, match="outcome"):
         jm.compare(fits, by="event")
 

@@ -55,6 +55,6 @@ def test_loo_agrees_with_the_fits_own(fits, data):
 
 
 def test_compare_pairs_the_subjects(fits, data):
-    theirs, ours = az.compare(data), jm.compare(fits)
+    theirs, ours = az.compare(data), jm.compare(fits, by="elpd")
     assert list(theirs.index) == list(ours.index) == ["slopes", "intercepts"]
     np.testing.assert_allclose(theirs.dse.astype(float), ours.diff_se, rtol=0.05)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
@@ -13,7 +14,7 @@ from arviz_stats.base import array_stats
 from jmstan.assess.checks.baseline import baseline_steps
 from jmstan.components.baselines import Cox, Piecewise
 from jmstan.components.baselines.base import MOST_CUTS, inner_quantiles
-from jmstan.data.cohort import Cohort
+from jmstan.data.cohort import Cohort, FollowUp
 from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
@@ -37,7 +38,10 @@ SCORES = {
     "elpd": ("elpd_diff", "diff_se"),
     "markers": ("markers_diff", "markers_diff_se"),
     "outcome": ("outcome_diff", "outcome_diff_se"),
+    "prognosis": ("prognosis_diff", "prognosis_diff_se"),
 }
+# Follow-up is cut into so many periods with equal numbers of events. One outcome has little influence, so few draws do.
+PERIODS, PROGNOSIS_DRAWS = 4, 100
 _COMPUTED: WeakKeyDictionary[Result, Loo] = WeakKeyDictionary()
 
 
@@ -83,11 +87,12 @@ class Loo:
         )
 
 
-def compare(fits: Mapping[str, Result], by: str = "outcome") -> pd.DataFrame:
+def compare(fits: Mapping[str, Result], by: str = "prognosis") -> pd.DataFrame:
     """Rank fits of the same data by LOO, best first. Each score has paired differences from the fit best at it.
 
-    by: "outcome", how well the outcome is predicted given the markers; "markers"; or their sum "elpd", which the
-        markers swamp, as a subject has many values and one outcome.
+    by: one of four log scores. "elpd" is the sum of "markers", which swamps it, and "outcome", which is given all of
+        a subject's values, up to its exit. "prognosis" scores the outcome in each quarter of follow-up (by events)
+        from the values before that quarter, so it alone tests forecasts, as risks need them.
     """
     check_names("score", [by], SCORES)
     if not isinstance(fits, Mapping) or len(fits) < 2:
@@ -99,9 +104,13 @@ def compare(fits: Mapping[str, Result], by: str = "outcome") -> pd.DataFrame:
             "units must be the same for their densities to be compared."
         )
     results = {name: leave_one_out(fit) for name, fit in fits.items()}
+    pointwise = {
+        name: result.pointwise.set_index("id").assign(prognosis=prognosis(fits[name]))
+        for name, result in results.items()
+    }
     table = pd.DataFrame(index=list(fits))
     for score, (difference, error) in SCORES.items():
-        scores = pd.DataFrame({name: result.pointwise.set_index("id")[score] for name, result in results.items()})
+        scores = pd.DataFrame({name: rows[score] for name, rows in pointwise.items()})
         table[score] = scores.sum(skipna=False)
         if score == "elpd":
             table[["se", "p_loo"]] = [(result.se, result.p_loo) for result in results.values()]
@@ -131,6 +140,43 @@ def leave_one_out(fit: Result) -> Loo:
     table = pd.DataFrame({"id": cohort.ids, "elpd": elpd, "p_loo": p_loo, "pareto_k": pareto_k})
     table["markers"], table["outcome"] = elpd - outcome, outcome
     return _COMPUTED.setdefault(fit, Loo(cohort.in_order(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7)))
+
+
+def prognosis(fit: Result) -> pd.Series:
+    """By id, the sum over periods of log p(the outcome in the period | survival and values up to its start)."""
+    cohort, flat = fit.training(), fit.draws.flat
+    some = select_draws(flat, spread(count_draws(flat), PROGNOSIS_DRAWS))
+    frozen, parameters = _with_densities(fit.frozen, cohort, some)
+    guide, rng, nodes = (
+        average_draws(parameters),
+        np.random.default_rng(fit.options.seed),
+        max(fit.diagnostics.nodes, 3),
+    )
+    rows, scores = cohort.follow_up, np.zeros(len(cohort))
+    cuts = np.unique(np.quantile(rows.exit[rows.status > 0], np.arange(1, PERIODS) / PERIODS))
+    with one_blas_thread():
+        for start, stop in itertools.pairwise([0, *cuts, np.inf]):
+            at_risk = np.flatnonzero((rows.entry < stop) & (rows.exit > start))
+            for first in range(0, len(at_risk), SUBJECTS_AT_ONCE):
+                chosen = at_risk[first : first + SUBJECTS_AT_ONCE]
+                landmark = np.maximum(start, rows.entry[chosen])
+                known = cohort.take(chosen, landmark)
+                followed = replace(known, follow_up=_censored(known.follow_up, stop))
+                (after, variance), (before, _) = (
+                    subject_densities(likelihood, propose(likelihood, guide), parameters, rng)
+                    for likelihood in (
+                        Likelihood.of_outcomes(frozen, followed, nodes, guide),
+                        Likelihood.of_survivors(frozen, known, landmark, nodes, guide),
+                    )
+                )
+                scores[chosen] += array_stats.loo((after - before)[:, None, :])[0] + variance
+    return pd.Series(scores, cohort.ids)
+
+
+def _censored(rows: FollowUp, end: float) -> FollowUp:
+    kept = rows.start < end
+    cause = np.where(rows.stop <= end, rows.cause, 0)
+    return FollowUp(rows.subject[kept], rows.start[kept], np.minimum(rows.stop, end)[kept], cause[kept])
 
 
 def log_likelihood(fit: Result) -> pd.DataFrame:
