@@ -18,7 +18,7 @@ Randomness = int | np.random.Generator
 
 
 class Sampler(Protocol):
-    """A source of particles, made for one likelihood."""
+    """A source of particles. Its methods take the likelihood that it was made for, or the same subset of that."""
 
     @property
     def modes(self) -> Array:

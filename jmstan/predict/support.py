@@ -30,7 +30,7 @@ def flag_histories(flags: Flags, frozen: FrozenModel, cases: Cases, guide: Param
     if frozen.model.outcome_leaks:
         flags.withhold(f"the model has the outcome {frozen.model.outcome_leaks[0]} as a covariate; refit it", True)
     flags.withhold("the landmark is before entry", ~cases.entered)
-    _flag_values(flags, frozen, cases)
+    flag_values(flags, frozen, cases)
     _flag_visits(flags, frozen, cases)
     _flag_unlikely_survivors(flags, frozen, cases, guide)
     if cases.events is not None:
@@ -103,7 +103,7 @@ def _by_landmark(cases: Cases, subject: Array, time: Array, mask: Array) -> Arra
     return at_most(first[cases.subject], cases.landmark)
 
 
-def _flag_values(flags: Flags, frozen: FrozenModel, cases: Cases) -> None:
+def flag_values(flags: Flags, frozen: FrozenModel, cases: Cases) -> None:
     cohort, training = cases.cohort, frozen.training
     tracks = (*cohort.marker_covariates.tracks.items(), *cohort.event_covariates.tracks.items())
     columns = [(name, training.layout.range_of(name), t.subject, t.time, t.values) for name, t in tracks]

@@ -11,6 +11,8 @@ from scipy import special, stats
 import jmstan as jm
 from jmstan.api.fit import Fit
 from jmstan.assess.checks.loo import subject_densities
+from jmstan.assess.validation.recalibration import recalibrate
+from jmstan.data.reading import Rules
 from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
 from jmstan.inference.fitting import read_training
@@ -66,12 +68,14 @@ def knots_to(fit, end):
     return tuple(np.arange(0, end + 1, fit.frozen.knots[1]))
 
 
-def assert_risk(row, weights, risks, slack=0.0):
+def assert_risk(row, weights, risks):
     mean, error = average(weights, risks)
     assert "poor" not in row.flag and row.mcse < 0.01
-    assert row.risk == pytest.approx(mean, abs=3.5 * np.hypot(error, row.mcse) + slack)
-    assert weights @ (risks < row["median"]) == pytest.approx(0.5, abs=0.05)
-    assert weights @ ((row.lower < risks) & (risks < row.upper)) == pytest.approx(0.95, abs=0.025)
+    assert row.risk == pytest.approx(mean, abs=3.5 * np.hypot(error, row.mcse))
+    # Both sides are samples: the reference of its effective size, and ours of at least 1,000.
+    for share, inside in [(0.5, risks < row["median"]), (0.95, (row.lower < risks) & (risks < row.upper))]:
+        error = np.sqrt(share * (1 - share) * (weights @ weights + 1 / 1000))
+        assert weights @ inside == pytest.approx(share, abs=3.5 * error)
 
 
 @pytest.mark.parametrize(
@@ -273,6 +277,14 @@ def test_simulated_events_follow_the_drift():
     alive = np.exp(-courses.steps().cumsum(axis=1)).mean(axis=0)
     for time in (2, 6, 9.6):
         assert (subjects.years > time).mean() == pytest.approx(alive[courses.grid < time][-1], abs=0.022)
+
+
+def test_recalibration_finds_a_shifted_baseline():
+    plan = {"subjects": 200, "times": np.arange(10), "follow_up": 10, "seed": 2}
+    tables = jm.simulate(model(knots=20), TRUTH | {"baseline.log_rate": -2.4}, **plan)
+    level = recalibrate(gaussian_fit()[0], tables, False, 1, Rules(trust=("y",))).draws.flat["recalibration.level"]
+    assert level.mean() == pytest.approx(1, abs=3.5 * level.std())
+    assert level.std() > 0.9 / np.sqrt(tables[1].died.sum())
 
 
 @cache

@@ -27,8 +27,9 @@ from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.cases import Cases
-from jmstan.predict.particles import particles_by_chunk
-from jmstan.predict.proposal import Proposal, propose
+from jmstan.predict.particles import Sampler, particles_by_chunk
+from jmstan.predict.paths.sampler import covering
+from jmstan.predict.proposal import propose
 from jmstan.predict.risk import start_flags
 from jmstan.predict.units import check_visit_times
 from jmstan.support.arrays import Array, Parameters, at_most, average_draws, by_draws, count_draws
@@ -143,10 +144,10 @@ class _Update:
     def prior(self) -> Array:
         return np.array([PRIORS[kind] for kind in self.kinds] * len(self.hazards)).T
 
-    def centred(self, likelihood: Likelihood, proposal: Proposal, parameters: Parameters) -> _Update:
+    def centred(self, likelihood: Likelihood, proposal: Sampler, parameters: Parameters) -> _Update:
         if "strength" not in self.kinds:
             return self
-        modes, centres = proposal.means[:, 0, :, None, None], []
+        modes, centres = proposal.modes[:, :, None, None], []
         effects = np.broadcast_to(modes, (*modes.shape[:3], count_draws(parameters)))
         for some, own in by_draws(parameters, effects, 32):
             linear = (part.predictor.evaluate(some, own, np.zeros(1)) for part in likelihood.exposures)
@@ -177,32 +178,42 @@ class _Particles(NamedTuple):
     def log_likelihood(self, parameters: Parameters) -> Array:
         """By draw, with the effects integrated out."""
         with np.errstate(all="ignore"):
-            survived = sum(part.cumulative(parameters, self.effects)[:, 0] for part in self.likelihood.exposures)
-            failed = sum(part.event_terms(parameters, self.effects) for part in self.likelihood.events)
-            return special.logsumexp(np.fmax(self.log_weights + failed - survived, -np.inf), axis=1).sum(axis=0)
+            joint = self.log_weights + _log_outcome(self.likelihood, parameters, self.effects)
+            return special.logsumexp(np.fmax(joint, -np.inf), axis=1).sum(axis=0)
+
+
+def _log_outcome(likelihood: Likelihood, parameters: Parameters, effects: Array) -> Array:
+    survived = sum((part.cumulative(parameters, effects)[:, 0] for part in likelihood.exposures), np.zeros(1))
+    return sum(part.event_terms(parameters, effects) for part in likelihood.events) - survived
 
 
 def _particles(
-    likelihood: Likelihood, proposal: Proposal, parameters: Parameters, count: int, rng: np.random.Generator
+    likelihood: Likelihood, proposal: Sampler, parameters: Parameters, count: int, rng: np.random.Generator
 ) -> Iterator[_Particles]:
-    markers = replace(likelihood, exposures=(), events=())
-    for chunk, effects, log_weights in particles_by_chunk(markers, proposal, parameters, count, rng):
-        yield _Particles(likelihood.subset(chunk), effects, log_weights)
+    for chunk, effects, log_weights in particles_by_chunk(likelihood, proposal, parameters, count, rng, future=False):
+        part = likelihood.subset(chunk)
+        with np.errstate(all="ignore"):
+            log_weights -= _log_outcome(part, parameters, effects)
+        yield _Particles(part, effects, log_weights)
 
 
 def _sample(
     fit: Result, cohort: Cohort, parameters: Parameters, kinds: tuple[str, ...], seed: int
 ) -> tuple[_Update, Array]:
     """Draws from the posterior at the fit's mean, each moved by one Newton step to suit its own draw of the fit."""
-    rng, guide, update = np.random.default_rng(seed), average_draws(parameters), _Update(fit.frozen.hazards, kinds)
-    likelihood = Likelihood.of_outcomes(fit.frozen, cohort, max(fit.diagnostics.nodes, 4), guide)
+    frozen = covering(fit.frozen, cohort.follow_up.exit.max())
+    rng, guide, update = np.random.default_rng(seed), average_draws(parameters), _Update(frozen.hazards, kinds)
+    likelihood = Likelihood.of_outcomes(frozen, cohort, max(fit.diagnostics.nodes, 4), guide)
     # A Cox baseline has no jump at a new event's time. Any jump of the stratum serves, as its size is only a factor.
     events = tuple(replace(part, points=replace(part.points, time=0 * part.points.time)) for part in likelihood.events)
     likelihood, mode = replace(likelihood, events=events), update.prior[0]
     for _ in range(ROUNDS):
-        proposal = propose(likelihood, update.applied(guide, mode[:, None]))
+        updated = update.applied(guide, mode[:, None])
+        proposal = propose(likelihood, updated)
         update = update.centred(likelihood, proposal, guide)
-        loss = partial(_loss, update, list(_particles(likelihood, proposal, guide, PARTICLES_AT_THE_MEAN, rng)), guide)
+        loss = partial(
+            _loss, update, list(_particles(likelihood, proposal, updated, PARTICLES_AT_THE_MEAN, rng)), guide
+        )
         mode = optimize.minimize(loss, mode, method="BFGS", jac="3-point").x
     gradient = partial(optimize.approx_fprime, f=loss, epsilon=STEP)
     information = np.atleast_2d(optimize.approx_fprime(mode, gradient, 10 * STEP))
@@ -214,7 +225,7 @@ def _sample(
 
     update, scores = update.centred(likelihood, proposal, parameters), np.zeros((len(mode), count_draws(parameters)))
     nudged = [update.applied(parameters, x[:, None]) for x in (mode, *(mode + STEP * np.eye(len(mode))))]
-    for part in _particles(likelihood, proposal, parameters, PARTICLES_BY_DRAW, rng):
+    for part in _particles(likelihood, proposal, nudged[0], PARTICLES_BY_DRAW, rng):
         first, *others = map(part.log_likelihood, nudged)
         scores += (np.array(others) - first) / STEP
     return update, mode[:, None] + noise + root @ root.T @ (scores - scores.mean(axis=1, keepdims=True))

@@ -15,7 +15,7 @@ from scipy import special
 from jmstan.components.effects import EffectsDistribution
 from jmstan.predict.paths.gaussian import Quadratic, Visits
 from jmstan.support.arrays import Array, Parameters
-from jmstan.support.newton import HALVINGS
+from jmstan.support.newton import maximise
 
 ROUNDS = 8
 DAMPING = 0.6  # all sites move at once, so each goes only part of its way
@@ -83,20 +83,25 @@ class Hazards:
     def climb(self, linear: Array, precision: Array, point: Array) -> tuple[Array, Array, Array]:
         """The mode of this plus a quadratic, and the linear term and precision of its expansion there."""
 
-        def height(at: Array) -> float:
-            return (linear + self.events - precision @ at / 2) @ at - abs(self.expected) @ np.exp(self.slopes @ at)
+        def height(at: Array, _: Array) -> Array:
+            return ((linear + self.events - at @ precision / 2) * at).sum(axis=1) - np.exp(
+                at @ self.slopes.T
+            ) @ self.expected
 
-        for _ in range(NEWTON_STEPS):
-            expected = abs(self.expected) * np.exp(self.slopes @ point)
-            score, curvature = self.events - expected @ self.slopes, (self.slopes.T * expected) @ self.slopes
-            expansion, gradient = score + curvature @ point, linear + score - precision @ point
+        def direction(at: Array, _: Array) -> tuple[Array, Array]:
+            score, curvature = self._derivatives(at[0])
+            gradient = linear + score - precision @ at[0]
             step = np.linalg.solve(precision + curvature, gradient)
-            if step @ gradient < TOLERANCE**2:
-                return point + step, expansion, curvature
-            with np.errstate(over="ignore", invalid="ignore"):
-                start = height(point)
-                point = next((to for k in range(HALVINGS) if height(to := point + step / 2**k) >= start), point)
-        return point, expansion, curvature
+            return step[None], np.array([step @ gradient < TOLERANCE**2])
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            mode = maximise(point[None], direction, height, NEWTON_STEPS)[0][0]
+        score, curvature = self._derivatives(mode)
+        return mode, score + curvature @ mode, curvature
+
+    def _derivatives(self, point: Array) -> tuple[Array, Array]:
+        expected = self.expected * np.exp(self.slopes @ point)
+        return self.events - expected @ self.slopes, (self.slopes.T * expected) @ self.slopes
 
 
 @dataclass(frozen=True)

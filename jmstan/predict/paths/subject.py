@@ -67,7 +67,7 @@ class Subject:
 
     @property
     def noises(self) -> int:
-        """How many standard normals make a particle. Under heavy tails the last ones scale the ordinary effects."""
+        """How many standard normals make a particle. Under heavy tails the last ones turn others into a t."""
         return len(self.columns) + DF * self.is_heavy
 
     def cells(self, particles: int) -> int:
@@ -78,7 +78,9 @@ class Subject:
 
     def draw(self, parameters: Parameters, noise: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """From (noises, particles, draws): the unknowns, and log weights whose exponentials average the density."""
-        size, first, rest = len(self.columns), sum(self.known), replace(self.rest, drifts=())
+        size, rest = len(self.columns), replace(self.rest, drifts=())
+        # Heavy tails reach the ordinary effects, and under a weight that all visits share the paths too.
+        first = 0 if any(term.family.shares_weight for term in rest.markers) else sum(self.known)
         exact = _exact(self.rest, self.known, self.gaussian, parameters)
         whole = self.match.added_to(exact, parameters)
         root = np.linalg.cholesky(whole.precision)
