@@ -20,6 +20,9 @@ from jmstan.predict.later import rank_later_values
 from tests.kinds import LEVEL, LINE, surv
 from tests.misfits import MISFITS, PLAIN, Misfit, bend, varied
 from tests.models import QUICK, shared_table, with_parameters
+from tests.predict.test_drift import TRUTH as DRIFT
+from tests.predict.test_drift import model as drifting
+from tests.predict.test_drift import stated
 
 BRIEF = QUICK | {"chains": 1, "warmup": 60}
 
@@ -150,3 +153,30 @@ def test_the_report_leads_with_the_verdict_and_survives_without_it(tmp_path, mon
     replace(fit).save(tmp_path / "fit.nc")
     assert "was not checked" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert jm.load(tmp_path / "fit.nc").summary().equals(fit.summary())
+
+
+@pytest.mark.parametrize("fall", [0, 1.0])
+def test_a_drift_and_its_short_lived_errors_are_expected_but_cannot_hide_a_wrong_mean(fall):
+    times = [0, 0.02, 0.04, 0.08, *range(1, 8)]
+    visits, subjects = jm.simulate(drifting(knots=8), DRIFT, subjects=150, times=times, follow_up=8, seed=1)
+    tables = visits.assign(y=visits.y + fall * np.expm1(-visits.t)), subjects
+    table = stated(drifting(knots=8), DRIFT, tables)[0].with_data(*tables).check_model().query("not passes")
+    assert list(table.check) == ["mean over time"] * bool(fall)
+    assert table.finding.str.contains("drifts of y average -").all()
+
+
+def test_evaluate_scores_the_coverage_of_held_out_values():
+    fit = fitted("t(3) effects")
+    visits, subjects = MISFITS["t(3) effects"].cohort(400, 2)
+    options = {"landmark": 2, "horizon": 3, "draws": 16, "comparator": False}
+    row = fit.evaluate(visits, subjects, **options).coverage().iloc[0]
+    later = visits.query("2 < t <= 5")
+    assert (row.marker, row.subjects, row["values"]) == ("y", later.id.nunique(), len(later))
+    assert 0.92 < row.coverage < 0.98 and row.lower < row.coverage < row.upper
+    # Against the bands of `forecast`, which dropout moves only a little.
+    noisy = visits.assign(y=visits.y + (visits.t > 2) * np.random.default_rng(1).normal(0, 0.8, len(visits)))
+    bands = fit.forecast(noisy, subjects, landmark=2, times=[3, 4, 5], draws=16).rename(columns={"time": "t"})
+    held = bands.merge(noisy).eval("predicted_lower < y < predicted_upper").mean()
+    assert held < 0.85 and fit.evaluate(noisy, subjects, **options).coverage().coverage[0] == pytest.approx(
+        held, abs=0.02
+    )
