@@ -30,6 +30,9 @@ class Diagnostics:
     nodes: int = 4
     problems: tuple[str, ...] = ()
     mends: tuple[str, ...] = ()
+    knots: int | None = None  # the intervals of a drift's path
+    knot_error: float | None = None  # the share of a trajectory's variance that lies between them
+    interpolation_error: float | None = None  # of a transient's sums; like `quadrature_error`
 
     def __str__(self) -> str:
         formats = {
@@ -39,6 +42,8 @@ class Diagnostics:
             "divergences": "{} divergences",
             "e_bfmi": "E-BFMI {:.2f}",
             "quadrature_error": "quadrature error {:.3f} SD",
+            "knots": "{} knots",
+            "knot_error": "knot error {:.1%}",
         }
         figures = ", ".join(
             text.format(value) for name, text in formats.items() if (value := getattr(self, name)) is not None

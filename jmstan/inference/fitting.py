@@ -22,7 +22,6 @@ from jmstan.model.description import count_cohort, levels_without_events
 from jmstan.model.frozen import freeze
 from jmstan.spec.model import Specification
 from jmstan.support.arrays import Parameters
-from jmstan.support.errors import InputError
 from jmstan.support.running import one_blas_thread
 
 
@@ -58,8 +57,6 @@ def read_training(model: Specification, visits: Visits, subjects: Source | None,
 
 def prepare(model: Specification, cohort: Cohort, options: FitOptions) -> tuple[Posterior, list[str]]:
     """Everything before sampling, and so every check of the input. Also gives the fit's notes."""
-    if model.has_drift:
-        raise InputError("A drift cannot be fitted yet.")
     model, notes = _method(options).adapt(model)
     frozen = freeze(model, cohort)
     check_ties(frozen, cohort, options.trust)
@@ -82,11 +79,19 @@ def fit_cohort(
     with one_blas_thread():
         posterior, notes = prepare(model, cohort, options)
         seed, draws, diagnostics = _method(options).run(posterior, options, seed, known or {}, tables)
+        if diagnostics.problems and options.mend and (wider := posterior.widened(draws.flat)):
+            posterior = wider
+            seed, draws, diagnostics = _method(options).run(wider, replace(options, checkpoint=None), seed, {}, tables)
+            diagnostics = replace(diagnostics, mends=("the drift's knots or interpolation", *diagnostics.mends))
+    names, derived = list(posterior.reported), {}
+    for transient in (drift.transient for drift in posterior.frozen.drifts if drift.transient):
+        names.insert(names.index(transient.share_name), transient.sd_name)
+        derived[transient.sd_name] = transient.sd(draws.parameters)
     engine = "stanli" if options.engine == "stanli" else "cmdstanpy"
     return Result(
         frozen=posterior.frozen,
-        draws=draws,
-        names=tuple(posterior.reported),
+        draws=replace(draws, parameters={**draws.parameters, **derived}),
+        names=tuple(names),
         diagnostics=diagnostics,
         counts=count_cohort(posterior.frozen, cohort),
         notes=tuple(notes),

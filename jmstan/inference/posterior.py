@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from jmstan.data.cohort import Cohort
 from jmstan.inference.defaults import event_parameters, marker_parameters
+from jmstan.inference.drift.defaults import with_drift_parameters
+from jmstan.inference.drift.preparing import Drifts, check_spacing, prepare_drifts
 from jmstan.inference.identifiability import check_identified
 from jmstan.inference.pilot import Pilot, run_pilot
 from jmstan.inference.priors import build_table, with_own_priors
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.likelihood import Likelihood
 from jmstan.model.table import ParameterTable
-from jmstan.support.arrays import Array
+from jmstan.support.arrays import Array, Parameters
 
 
 @dataclass(frozen=True)
@@ -25,18 +27,30 @@ class Posterior:
     markers: Likelihood
     pilot: Pilot
     table: ParameterTable
+    drifts: Drifts | None = None
 
     @classmethod
     def of(cls, frozen: FrozenModel, cohort: Cohort, prior_only: bool = False) -> Self:
         """With `prior_only` the data need not identify the model."""
-        rows = marker_parameters(frozen, cohort)
-        markers = Likelihood.of_markers(frozen, cohort)
+        smooth = frozen.smooth  # it gives the priors their scales
+        rows = marker_parameters(smooth, cohort)
+        markers = Likelihood.of_markers(smooth, cohort)
         pilot = run_pilot(markers, rows)
         if not prior_only:
             start = {row.name: np.array([row.start]) for row in rows}
-            check_identified(frozen, cohort, markers, start, pilot, with_own_priors(frozen, rows))
-        rows += event_parameters(frozen, cohort, pilot.parameters, pilot.effects)
-        return cls(frozen, cohort, markers, pilot, build_table(frozen, cohort, rows))
+            check_identified(smooth, cohort, markers, start, pilot, with_own_priors(frozen, rows))
+        rows += event_parameters(smooth, cohort, pilot.parameters, pilot.effects)
+        table = build_table(frozen, cohort, with_drift_parameters(frozen, cohort, rows))
+        if not frozen.drifts or prior_only:
+            return cls(frozen, cohort, markers, pilot, table)
+        check_spacing(frozen, cohort)
+        drifts = prepare_drifts(frozen, cohort, pilot, table.rows, with_own_priors(frozen, table.rows))
+        return cls(drifts.frozen, cohort, drifts.markers, drifts.pilot, table, drifts)
+
+    def widened(self, draws: Parameters) -> Self | None:
+        """With more knots or wider boxes, if the draws show that the rough fit chose too few or too narrow ones."""
+        drifts = self.drifts and self.drifts.widened(self.cohort, self.table.rows, draws)
+        return drifts and replace(self, frozen=drifts.frozen, markers=drifts.markers, pilot=drifts.pilot, drifts=drifts)
 
     @property
     def rough_parameters(self) -> dict[str, Array]:

@@ -100,6 +100,8 @@ def _with_prior(row: Parameter, prior: Prior) -> Parameter:
     if prior.family in ("gamma_process", "inv_wishart") or (prior.family == "lkj" and row.role != "correlation"):
         raise InputError(f"The prior {prior} does not apply to {row.name}.")
     natural = (1.0, np.inf) if row.role == "df" and prior.family == "uniform" else (row.lower, row.upper)
+    if row.role == "range" and prior.family == "uniform":
+        natural = (max(prior.support[0], 0.0) or row.lower, np.inf)
     lower, upper = max(natural[0], prior.support[0]), min(natural[1], prior.support[1])
     if lower >= upper:
         raise InputError(f"The prior {prior} allows no value that {row.name} can take.")

@@ -33,6 +33,7 @@ class Result:
     cohort: Cohort | None = None
     tables: Tables | None = None  # the columns that were read, for saving on request
     changes: pd.DataFrame | None = None
+    verdict: pd.DataFrame | None = None  # of check_model, as it was when the fit was saved
 
     @property
     def model(self) -> Specification:

@@ -34,6 +34,7 @@ from jmstan.support.storage import PathLike, check_format, replacing
 
 FORMAT = 2
 _PLAIN = ("names", "counts", "notes", "prior_texts", "versions")
+_TABLES = ("changes", "verdict")
 
 
 def draws_tree(fit: Result) -> xr.DataTree:
@@ -84,7 +85,8 @@ def _whole_tree(fit: Result, patient_data: bool) -> xr.DataTree:
     }
     record["state"]["training"] = asdict(fit.frozen.training)
     record["state"]["knots"] = fit.frozen.knots
-    record["changes"] = None if fit.changes is None else fit.changes.to_dict("tight")
+    for name in _TABLES:
+        record[name] = None if (table := getattr(fit, name)) is None else table.to_dict("tight")
     record["variables"] = {variable_name(name): name for name in fit.draws.parameters}
     tree["model"] = xr.Dataset({"json": _as_bytes("json", record)})
     if patient_data:
@@ -137,7 +139,7 @@ def _fit(tree: xr.DataTree, make_model: Callable[[Mapping[str, Any]], Specificat
     plain: dict[str, Any] = {
         name: tuple(record[name]) if name in ("names", "notes") else record[name] for name in _PLAIN
     }
-    plain["changes"] = record["changes"] and pd.DataFrame.from_dict(record["changes"], "tight")
+    plain |= {name: record.get(name) and pd.DataFrame.from_dict(record[name], "tight") for name in _TABLES}
     if tree.attrs["jmstan_format"] == 1:
         posterior = {} if options.prior_only else Draws(parameters).flat
         frozen = from_format_1(model, state, posterior, record["counts"])

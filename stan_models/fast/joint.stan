@@ -1,7 +1,7 @@
 // The general joint model of markers and event times, as jmstan fits it. The plain programs one folder up are
 // easier to read; docs/models.md has the mathematics.
 //
-//   y_ij   ~ family(m_i(t_ij))                       m_i(t) = x_i(t)'alpha + d_i(t)'b_i, or a curve
+//   y_ij   ~ family(m_i(t_ij))                       m_i(t) = x_i(t)'alpha + d_i(t)'b_i + any drift W_i(t), or a curve
 //   h_i(t) = h0(t) exp(c_i'omega + eta'm_i(t))       one hazard for each cause
 //   b_i    ~ normal or t (0, Sigma)
 //
@@ -15,6 +15,7 @@ functions {
   #include fast/curves.stan
   #include fast/transforms.stan
   #include fast/sums.stan
+  #include fast/drift/functions.stan
 }
 data {
   int<lower=1> n; // subjects
@@ -23,9 +24,10 @@ data {
   #include fast/data/markers.stan
   #include fast/data/hazards.stan
   #include fast/data/whitening.stan
+  #include fast/data/drifts.stan
 }
 parameters {
-  vector[n_free + n * q] u;
+  vector[n_free + n * q + n_drifts * n_cells] u;
 }
 transformed parameters {
   vector[n_free] free = location + scale * u[1 : n_free];
@@ -34,15 +36,19 @@ transformed parameters {
   vector[n_values] theta = uncentre * append_row(centred, constants);
   matrix[q, q] W = precision_root(theta, sd_at, partial_at);
   array[q] vector[n] b;
-  real log_jacobian_of_effects; // of the step from u to b
+  vector[n_drifts * n_cells] path;
+  real log_jacobian_of_effects = 0; // of the step from u to b and the paths
+  real drift_terms = 0; // the paths' density, and the sums of Gaussian markers that drift
   // if all is Gaussian: every term in b of the markers' likelihoods and of the effects' distribution
   real completed_square = 0;
   {
     // Under the markers' Gaussian approximations, b_i has the precision L_i L_i' and the mean L_i' \ mode_i.
     vector[n_markers] tau = error_precisions(theta, sigma_at);
-    array[q, q] vector[n] L = conditional_root(precision_sums, W, tau, marker_of);
-    array[q] vector[n] mode = whitened_mode(L, score_sums, theta, alpha_at, pilot_alpha, tau, marker_of);
-    log_jacobian_of_effects = -sum_log_determinants(L, n, q);
+    #include fast/drift/eliminate.stan
+    array[q, q] vector[n] L = conditional_root(precision_sums, W, tau, marker_of, drift_of, drift_precision);
+    array[q] vector[n] mode = whitened_mode(L, score_sums, theta, alpha_at, pilot_alpha, tau, marker_of, drift_of,
+                                            drift_score);
+    log_jacobian_of_effects -= sum_log_determinants(L, n, q);
 
     // b_i = L_i' \ (mode_i + z_i), by back-substitution. z_i would be the subject's own part of u if the
     // approximations were exact; warm-up learns how its mean and log SD follow the population's part.
@@ -66,6 +72,7 @@ transformed parameters {
         completed_square += 0.5 * (dot_self(mode[r]) - dot_self(z));
       }
     }
+    #include fast/drift/paths.stan
   }
 }
 model {
@@ -95,6 +102,8 @@ model {
     target += normal_effects(b, W, blocks);
   }
 
+  target += drift_terms;
+
   // Each subject's curve parameters, phi = x'beta + a
   array[n_phi] vector[n] phi;
   for (j in 1 : n_phi) {
@@ -110,7 +119,7 @@ model {
     if (uses_sums[k]) {
       vector[max_p] change = alpha - pilot_alpha[k];
       real squares = ee[k] + dot_product(change, XX[k] * change - 2 * Xe[k]);
-      if (!all_gaussian) {
+      if (!all_gaussian && !drift_of[k]) {
         squares += squares_from_effects(b, change, precision_sums, score_sums, first_effect[k], last_effect[k]);
       }
       real sigma = theta[sigma_at[k]];
@@ -124,6 +133,13 @@ model {
         m = X[k, 1 : N[k]] * alpha;
         for (r in first_effect[k] : last_effect[k]) {
           m += Z[r, 1 : N[k]] .* b[r][subject];
+        }
+        if (drift_of[k]) {
+          int d = drift_of[k];
+          vector[n_cells] w = segment(path, (d - 1) * n_cells + 1, n_cells);
+          for (j in 1 : 2) {
+            m += visit_loadings[d, j, 1 : N[k]] .* w[visit_cells[d, j, 1 : N[k]]];
+          }
         }
       }
       vector[n_family_parameters[k]] own = theta[family_at[k, 1 : n_family_parameters[k]]];
@@ -159,10 +175,20 @@ model {
       log_hazard += basis[c, 1 : M[c], j] .* by_stratum[stratum[c, 1 : M[c]]];
     }
 
-    // eta'm(t): the time-varying terms in the effects, and those in curves
+    // eta'm(t): the time-varying terms in the effects, in the drifts and in curves
     for (j in 1 : n_varying_loadings[c]) {
       vector[n] eta_b = theta[varying_eta_at[c, j]] * b[varying_effect[c, j]];
       log_hazard += varying_loadings[c, j, 1 : M[c]] .* eta_b[subject];
+    }
+    for (j in 1 : n_path_terms[c]) {
+      vector[n_cells] w = theta[path_eta_at[c, j]] * segment(path, (path_drift[c, j] - 1) * n_cells + 1, n_cells);
+      if (path_is_area[c, j]) {
+        vector[n_cells] areas = knot_areas[cell_knot] .* w;
+        w = solve_forwards(rep_vector(-1, n_cells), areas, knot_edges);
+      }
+      for (k in (path_edges[c, j] + 1) : path_edges[c, j + 1]) {
+        log_hazard += path_loadings[c, k, 1 : M[c]] .* w[path_cells[c, k, 1 : M[c]]];
+      }
     }
     for (j in 1 : n_curve_terms[c]) {
       log_hazard += theta[curve_eta_at[c, j]]

@@ -48,7 +48,8 @@ vector error_precisions(vector theta, array[] int sigma_at) {
 }
 
 /** The Cholesky factor L_i of each subject's conditional precision, tau Z_i'Z_i + W'W. Only r >= s is filled. */
-array[,] vector conditional_root(data array[,] matrix precision_sums, matrix W, vector tau, array[] int marker_of) {
+array[,] vector conditional_root(data array[,] matrix precision_sums, matrix W, vector tau, array[] int marker_of,
+                                 array[] int drift_of, array[,] vector drift_precision) {
   int q = size(marker_of);
   int n = rows(precision_sums[1, 1]);
   matrix[q, q] prior_precision = crossprod(W);
@@ -57,6 +58,9 @@ array[,] vector conditional_root(data array[,] matrix precision_sums, matrix W, 
     vector[n] pivot;
     for (r in s : q) {
       vector[n] rest = precision_sums[r, s] * [tau[marker_of[s]], prior_precision[r, s]]';
+      if (drift_of[marker_of[s]] && marker_of[r] == marker_of[s]) {
+        rest += drift_precision[r, s];
+      }
       for (j in 1 : (s - 1)) {
         rest -= L[r, j] .* L[s, j];
       }
@@ -82,12 +86,16 @@ real sum_log_determinants(array[,] vector L, int n, int q) {
 
 /** L_i \ score_i, where score_i = tau Z_i'(y_i - X_i alpha) is the markers' score at b_i = 0. */
 array[] vector whitened_mode(array[,] vector L, data array[] matrix score_sums, vector theta, array[,] int alpha_at,
-                             data array[] vector pilot_alpha, vector tau, array[] int marker_of) {
+                             data array[] vector pilot_alpha, vector tau, array[] int marker_of,
+                             array[] int drift_of, array[] vector drift_score) {
   int n = rows(score_sums[1]);
   array[size(marker_of)] vector[n] mode;
   for (s in 1 : size(marker_of)) {
     int k = marker_of[s];
     vector[n] score = score_sums[s] * (tau[k] * append_row(1, pilot_alpha[k] - theta[alpha_at[k]]));
+    if (drift_of[k]) {
+      score += drift_score[s];
+    }
     for (j in 1 : (s - 1)) {
       score -= L[s, j] .* mode[j];
     }

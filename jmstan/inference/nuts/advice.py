@@ -13,7 +13,7 @@ from jmstan.inference.draws import Draws
 from jmstan.inference.nuts.integration import for_checks
 from jmstan.inference.posterior import Posterior
 from jmstan.model.hazard import Hazard
-from jmstan.model.signals import CurveSignal, Signal
+from jmstan.model.signals import CurveSignal, LinearSignal, Signal
 from jmstan.support.arrays import average_draws
 from jmstan.support.errors import listing
 
@@ -46,9 +46,11 @@ def unfounded_associations(posterior: Posterior, draws: Draws) -> list[str]:
     is_doubtful = np.isin(distribution.sd_names, list(_doubtful_sds(posterior, draws)))
     if not is_doubtful.any():
         return []
-    typical, none = average_draws(draws.flat), np.zeros((len(posterior.cohort), len(distribution)))
+    typical, none = average_draws(draws.flat), np.zeros((len(posterior.cohort), posterior.frozen.width))
     names = []
     for name, _, _, signal in _associations(posterior):
+        if isinstance(signal, LinearSignal) and signal.path:
+            continue  # it rests on the drift too
         is_used = signal.linearise(typical, none)[2].any(axis=0)
         if is_used.any() and is_doubtful[signal.effects][is_used].all():
             names.append(name)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jmstan.components.baselines.cox import Cox
 from jmstan.data.cohort import Cohort
+from jmstan.inference.drift.cells import Cells
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.model.predictor import Predictor
@@ -53,6 +54,7 @@ def _cause(
         data
         | _terms(predictor, table, len(cohort))
         | _curves(frozen, predictor, table)
+        | _paths(frozen, predictor, table, Cells.of(frozen, cohort))
         | _jumps(hazard, events, nodes, table)
     )
 
@@ -95,6 +97,19 @@ def _curves(frozen: FrozenModel, predictor: Predictor, table: ParameterTable) ->
     eta_at, which_curve = np.reshape(links, (-1, 2)).T
     terms = {"curve_times": times, "curve_weights": weights, "curve_eta_at": eta_at, "curve_which": which_curve}
     return terms | {"n_curve_terms": len(links)}
+
+
+def _paths(frozen: FrozenModel, predictor: Predictor, table: ParameterTable, cells: Cells) -> Data:
+    terms, drifts = [cells.terms(path) for _, path in predictor.paths], [drift.effects for drift in frozen.drifts]
+    return {
+        "n_path_terms": len(terms),
+        "path_eta_at": [table.position(name) for name, _ in predictor.paths],
+        "path_drift": [drifts.index(path.effects) + 1 for _, path in predictor.paths],
+        "path_is_area": [int(term.is_area) for term in terms],
+        "path_edges": np.cumsum([0, *(len(term.cells) for term in terms)]),
+        "path_cells": [row + 1 for term in terms for row in term.cells],
+        "path_loadings": [row for term in terms for row in term.loadings],
+    }
 
 
 def _jumps(hazard: Hazard, events: Points, nodes: Nodes, table: ParameterTable) -> Data:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from jmstan.inference.drift.cells import Cells
 from jmstan.inference.nuts.hazard_data import hazard_data
 from jmstan.inference.nuts.stan_data import Data, marker_data, parameter_data
 from jmstan.inference.nuts.whitening import Whitening
 from jmstan.inference.posterior import Posterior
+from jmstan.model.table import ParameterTable
 from jmstan.spec.markers import Curve
 from jmstan.stan.engines.base import Run
 from jmstan.support.arrays import Array, Parameters
@@ -20,13 +23,28 @@ class StanPosterior(Posterior):
     def over(cls, posterior: Posterior) -> StanPosterior:
         return cls(**vars(posterior))
 
+    @cached_property
+    def sampled(self) -> ParameterTable:
+        """The table with the bounds that Stan has."""
+        return self.drifts.boxed(self.table) if self.drifts else self.table
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.of(self.frozen, self.cohort)
+
+    @cached_property
+    def path_places(self) -> Array:
+        """Each subject and effect that Stan's `path` holds."""
+        places = [(self.cells.subject, drift.first_effect + self.cells.knot) for drift in self.frozen.drifts]
+        return np.hstack([np.empty((2, 0), int), *places])
+
     def rough_whitening(self) -> Whitening:
         size = len(self.cohort)
         steps = [
             1.0 if row.shrunk_by or row.role == "smoothing" else row.unit / np.sqrt(size) for row in self.table.free
         ]
-        location = self.table.unconstrain(self.pilot.parameters)
-        return Whitening.plain(location, np.diag(steps), size, len(self.frozen.effects))
+        location = self.sampled.unconstrain(self.pilot.parameters)
+        return replace(Whitening.plain(location, np.diag(steps), size, self.frozen.width), cells=self.path_places)
 
     def stan_data(self, whitening: Whitening, nodes: int, parameters: Parameters) -> Data:
         """`parameters` only guide the placing of the nodes."""
@@ -34,11 +52,21 @@ class StanPosterior(Posterior):
             self._settled_data | hazard_data(self.frozen, self.cohort, self.table, nodes, parameters) | whitening.data()
         )
 
-    def draws_of(self, run: Run) -> tuple[dict[str, Array], Array]:
-        """A run's parameters and (subjects, effects, 1, draws) effects, one chain after another."""
+    def draws_of(self, run: Run, rng: np.random.Generator | None = None) -> tuple[dict[str, Array], Array]:
+        """A run's parameters and (subjects, effects, 1, draws) effects, one chain after another.
+
+        With `rng` the paths go on past each subject's exit, where no data bear on them; without, they are zero there.
+        """
         parameters = self.table.named(run.theta.reshape(-1, run.theta.shape[2]))
         effects = run.effects.reshape(-1, len(self.cohort), len(self.frozen.effects))
-        return parameters, effects.transpose(1, 2, 0)[:, :, None]
+        effects = effects.transpose(1, 2, 0)[:, :, None]
+        if self.drifts:
+            effects = np.pad(effects, ((0, 0), (0, self.frozen.width - effects.shape[1]), (0, 0), (0, 0)))
+            effects[*self.path_places, 0] = run.paths.reshape(effects.shape[3], -1).T
+            for drift in self.frozen.drifts:
+                if rng:
+                    drift.continued(rng, parameters, effects[:, drift.effects], self.cells.needed)
+        return parameters, effects
 
     @property
     def all_gaussian(self) -> bool:
@@ -50,4 +78,4 @@ class StanPosterior(Posterior):
 
     @cached_property
     def _settled_data(self) -> Data:
-        return parameter_data(self.table) | marker_data(self.frozen, self.cohort, self.markers, self.table, self.pilot)
+        return parameter_data(self.sampled) | marker_data(self, self.cells)

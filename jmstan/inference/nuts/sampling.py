@@ -11,7 +11,7 @@ import pandas as pd
 from jmstan.inference.diagnostics import E_BFMI, ESS, QUADRATURE, Diagnostics, check_draws, mixing_table
 from jmstan.inference.draws import Draws
 from jmstan.inference.nuts.advice import advise, unfounded_associations
-from jmstan.inference.nuts.integration import Integrals, enough_nodes
+from jmstan.inference.nuts.integration import Integrals, enough_nodes, for_checks
 from jmstan.inference.nuts.tuning import FULL_DEPTH, Tuning
 from jmstan.inference.nuts.warmup import Sampler
 from jmstan.inference.options import MOST_NODES
@@ -87,6 +87,8 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
         if mended is None:
             more = [f"{wanted} draws per chain"] if progress.factor > 1 else []
             advice = advise(sampler.posterior, draws, mixing, found) if found.problems else []
+            if drifts := sampler.posterior.drifts:
+                found = drifts.checked(found, draws.flat, *for_checks(*draws.with_effects()))
             return draws, replace(found, problems=(*found.problems, *advice), mends=(*progress.mends, *more))
         progress = mended
 
@@ -94,15 +96,19 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
 def _extend(
     sampler: Sampler, progress: Progress, wanted: int, integrals: Integrals, record: Callable[[Progress], None]
 ) -> Progress:
-    block = int(np.clip(BLOCK_CELLS // progress.tuning.positions.size, 5, BLOCK_DRAWS))
+    # Ragged paths come back padded.
+    padding = sampler.options.chains * len(sampler.posterior.cohort) * sum(map(len, sampler.posterior.frozen.drifts))
+    block = int(np.clip(BLOCK_CELLS // (progress.tuning.positions.size + padding), 5, BLOCK_DRAWS))
     with sampler.bound(progress.tuning) as target:
         while len(progress.draws) < wanted and not _stops_early(sampler, progress):
             run, tuning = sampler.run(target, progress.tuning, min(block, wanted - len(progress.draws)))
-            parameters, effects = sampler.posterior.draws_of(run)
+            parameters, effects = sampler.posterior.draws_of(run, sampler.rng)
             parameters |= integrals.jumps(parameters, effects, sampler.rng)
             shape = run.theta.shape[:2]
             by_chain = {name: values.reshape(*shape, *values.shape[1:]) for name, values in parameters.items()}
-            new = Draws(by_chain, run.statistics, run.effects.reshape(*shape, *effects.shape[:2]))
+            new = Draws(
+                by_chain, run.statistics, effects[:, :, 0].transpose(2, 0, 1).reshape(*shape, *effects.shape[:2])
+            )
             progress = replace(progress, tuning=tuning, draws=progress.draws.extended(new))
             del run, effects, new
             record(progress)

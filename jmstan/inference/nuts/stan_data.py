@@ -8,10 +8,11 @@ from math import isfinite
 import numpy as np
 
 from jmstan.components.effects import DF
-from jmstan.data.cohort import Cohort
+from jmstan.inference.drift.cells import Cells
+from jmstan.inference.drift.stan_data import drift_data
 from jmstan.inference.pilot import Pilot
-from jmstan.model.frozen import FrozenModel
-from jmstan.model.likelihood import Likelihood, MarkerTerm
+from jmstan.inference.posterior import Posterior
+from jmstan.model.likelihood import MarkerTerm
 from jmstan.model.signals import CurveSignal, LinearSignal
 from jmstan.model.table import ParameterTable
 from jmstan.spec.markers import Curve
@@ -58,10 +59,9 @@ def _inverse(centring: Array) -> Array:
     return np.where((centring == identity).all(axis=1, keepdims=True), identity, np.linalg.inv(centring))
 
 
-def marker_data(
-    frozen: FrozenModel, cohort: Cohort, likelihood: Likelihood, table: ParameterTable, pilot: Pilot
-) -> Data:
-    markers, size = likelihood.markers, len(cohort)
+def marker_data(posterior: Posterior, cells: Cells) -> Data:
+    frozen, cohort, table = posterior.frozen, posterior.cohort, posterior.table
+    markers, size = posterior.markers.markers, len(cohort)
     sent = [_visits_for_stan(marker) for marker in markers]
     families, counted = [m.family for m in markers], [m.data if m.family.is_discrete else None for m in sent]
     curves = [trajectory for trajectory, _ in curves_of(frozen)]
@@ -109,13 +109,13 @@ def marker_data(
     }
     all_gaussian = frozen.effects.distribution.name == "normal" and not any(len(marker.data.subject) for marker in sent)
     given = {"n": size, "n_phi": len(parts), "all_gaussian": int(all_gaussian)}
-    return schema_of(FAST).padded(ragged | _approximations(markers, pilot), given)
+    data = schema_of(FAST).padded(ragged | _approximations(markers, posterior.pilot), given)
+    return data | drift_data(frozen, posterior.drifts, cells, table, sent, data)
 
 
 def _visits_for_stan(marker: MarkerTerm) -> MarkerTerm:
     censoring = marker.data.censoring
-    is_gaussian = marker.family.is_additive and not marker.family.heavy_tailed
-    if is_gaussian and isinstance(marker.signal, LinearSignal) and not censoring.any():
+    if marker.family.is_gaussian and isinstance(marker.signal, LinearSignal) and not censoring.any():
         return marker.subset(np.empty(0, int))
     order = np.argsort(censoring != 0, kind="stable")
     return marker.take(order, marker.data.subject[order])

@@ -68,7 +68,7 @@ class Sampler:
 
     def start(self, known: Parameters, nodes: int) -> Tuning:
         """Chains spread around the pilot's mode, more widely than the posterior. `known` is an earlier fit's."""
-        posterior, table = self.posterior, self.posterior.table
+        posterior, table = self.posterior, self.posterior.sampled
         whitening = posterior.rough_whitening()
         positions = self.rng.standard_normal((self.options.chains, whitening.dimension))
         positions[:, : len(table.free)] *= DISPERSION

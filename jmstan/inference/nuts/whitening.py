@@ -1,6 +1,7 @@
 """The map from the sampler's coordinates to the model's, learned so that the posterior looks standard normal.
 
-A position is the population's coordinates u, then each effect's coordinate for every subject:
+A position is the population's coordinates u, then each effect's coordinate for every subject, then the cells
+of any drifts:
 
     unconstrained parameters = location + scale u
     z_i (see stan_models/fast/joint.stan) = shift_i + mean_slopes_i u + effect_scale_i * exp(sd_slopes_i u) * position_i
@@ -8,7 +9,7 @@ A position is the population's coordinates u, then each effect's coordinate for 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -32,6 +33,8 @@ class Whitening:
     effect_scale: Array
     mean_slopes: Array  # (subjects, coordinates, parameters)
     sd_slopes: Array
+    # Each cell's subject and coordinate. The coordinates after a path's end are in no position.
+    cells: Array = field(default_factory=lambda: np.empty((2, 0), int))
 
     @classmethod
     def plain(cls, location: Array, scale: Array, subjects: int, coordinates: int) -> Whitening:
@@ -39,14 +42,21 @@ class Whitening:
         return cls(location, scale, none[:, :, 0], none[:, :, 0] + 1, none, none)
 
     @property
+    def effects(self) -> int:
+        """How many coordinates every subject has."""
+        return int(self.cells[1].min(initial=self.shift.shape[1]))
+
+    @property
     def dimension(self) -> int:
-        return len(self.location) + self.mean_slopes[:, :, 0].size
+        return len(self.location) + len(self.shift) * self.effects + self.cells.shape[1]
 
     def data(self) -> Data:
-        data = {"location": self.location, "scale": self.scale, "effect_scale": self.effect_scale.T}
+        data, count = {"location": self.location, "scale": self.scale}, self.effects
+        data |= {"effect_scale": self.effect_scale[:, :count].T, "path_scale": self.effect_scale[*self.cells]}
         for name, coupling in {"mean": np.dstack([self.shift, self.mean_slopes]), "log_sd": self.sd_slopes}.items():
             axes = _directions(coupling, least=1e-9)
-            data |= {f"{name}_loadings": (coupling @ axes).swapaxes(0, 1), f"{name}_directions": axes.T}
+            data |= {f"{name}_loadings": (coupling[:, :count] @ axes).swapaxes(0, 1), f"{name}_directions": axes.T}
+            data[f"path_{name}_loadings"] = coupling[*self.cells] @ axes
         sizes = {f"n_{name}_directions": len(data[f"{name}_directions"]) for name in ("mean", "log_sd")}
         return data | sizes | {"has_log_sd": int(self.sd_slopes.any())}
 
@@ -59,10 +69,15 @@ class Whitening:
     def split(self, positions: Array) -> tuple[Array, Array]:
         """(draws, parameters) and (subjects, effects, draws)."""
         size = len(self.location)
-        return positions[:, :size], positions[:, size:].reshape(len(positions), self.mean_slopes.shape[1], -1).T
+        end = size + len(self.shift) * self.effects
+        own = positions[:, size:end].reshape(len(positions), self.effects, -1).T
+        if self.cells.size:
+            own = np.pad(own, ((0, 0), (0, self.shift.shape[1] - self.effects), (0, 0)))
+            own[*self.cells] = positions[:, end:].T
+        return positions[:, :size], own
 
     def join(self, population: Array, own: Array) -> Array:
-        return np.hstack([population, own.T.reshape(len(population), -1)])
+        return np.hstack([population, own[:, : self.effects].T.reshape(len(population), -1), own[*self.cells].T])
 
 
 @dataclass(frozen=True)
@@ -149,6 +164,7 @@ def refine(
         old * effect_scale,
         _thinned((whitening.mean_slopes + old[:, :, None] * (mean_slopes + middle * whitening.sd_slopes)) @ scale),
         _thinned((whitening.sd_slopes + sd_slopes) @ scale),
+        whitening.cells,
     )
     return Refined(refined, start, dependence, float(abs(np.linalg.solve(scale, centre[0])).max()))
 
@@ -171,9 +187,8 @@ def _couplings(target: Target, whitening: Whitening, positions: Array, own: Arra
     Subjects are independent given u, so one difference moves the same coordinate of them all.
     """
     subjects, width, size = whitening.mean_slopes.shape
-    moves = np.zeros((1 + size + width, whitening.dimension))
-    moves[1 : size + 1, :size] = np.eye(size)
-    moves[size + 1 :, size:] = np.repeat(np.eye(width), subjects, axis=1)
+    each = np.eye(size + width, 1 + size + width, 1)
+    moves = whitening.join(each[:size].T, np.broadcast_to(each[size:], (subjects, width, 1 + size + width)))
     own = own - own.mean(axis=2, keepdims=True)
     curvature, trend = np.zeros((2, subjects, width, size + width))
     stiffness = np.ones((subjects, width))

@@ -47,6 +47,7 @@ class Run:
     theta: Array
     effects: Array
     statistics: Mapping[str, Array]
+    paths: Array
 
     @classmethod
     def from_columns(cls, names: Sequence[str], values: Array, statistics: Mapping[str, Array]) -> Run:
@@ -54,7 +55,8 @@ class Run:
         for variable, elements in groupby(name.partition("[")[0] for name in names):
             columns[variable] = slice(start, start := start + len(list(elements)))
         position, theta, effects = (values[:, :, columns[variable]] for variable in ("u", "theta", "b"))
-        return cls(position, theta, effects, {new: np.array(statistics[old]) for old, new in STATISTICS.items()})
+        paths = values[:, :, columns.get("path", slice(0))]  # an empty vector has no columns
+        return cls(position, theta, effects, {new: np.array(statistics[old]) for old, new in STATISTICS.items()}, paths)
 
 
 class Target(Protocol):

@@ -1,5 +1,6 @@
 // From the pilot: a weighted Gaussian approximation to each marker, as sums over each subject's visits.
 // e is the residual from the pilot's alpha. For a Gaussian linear marker the approximation is the likelihood.
+// A drifting marker's sums are zero here, and stand in drifts.stan.
 array[n_markers] vector[max_p] pilot_alpha;
 array[q, q] matrix[n, 2] precision_sums; // Z'Z, and the weight of the prior's precision under t effects
 array[q] matrix[n, 1 + max_p] score_sums; // Z'e and Z'X
