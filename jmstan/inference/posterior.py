@@ -49,8 +49,9 @@ class Posterior:
 
     def widened(self, draws: Parameters) -> Self | None:
         """With more knots or wider boxes, if the draws show that the rough fit chose too few or too narrow ones."""
-        drifts = self.drifts and self.drifts.widened(self.cohort, self.table.rows, draws)
-        return drifts and replace(self, frozen=drifts.frozen, markers=drifts.markers, pilot=drifts.pilot, drifts=drifts)
+        if not self.drifts or not (drifts := self.drifts.widened(self.cohort, self.table.rows, draws)):
+            return None
+        return replace(self, frozen=drifts.frozen, markers=drifts.markers, pilot=drifts.pilot, drifts=drifts)
 
     @property
     def rough_parameters(self) -> dict[str, Array]:

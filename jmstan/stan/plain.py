@@ -46,6 +46,7 @@ def plain_program(
 ) -> PlainProgram:
     """It starts at one draw of the parameters and of the (subjects, effects). Raises NotCovered."""
     require(len(frozen.trajectories) == 1, "several markers")
+    require(not frozen.drifts, "a drift")
     require(len(frozen.hazards) == 1, "competing risks")
     require(len(set(table.distribution.blocks)) == 1, "uncorrelated effects")
     require(not cohort.markers[0].measurements.censoring.any(), "detection limits")

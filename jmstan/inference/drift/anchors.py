@@ -38,7 +38,7 @@ class Anchors:
 
     def interpolated(self, share: float, reach: float) -> Array:
         x = (np.log([1 - share, reach]) - self.frame[0]) / self.frame[1]
-        return chebyshev.chebval2d(*x, self.polynomials.transpose(1, 2, 0))
+        return chebyshev.chebval2d(x[0], x[1], self.polynomials.transpose(1, 2, 0))
 
     def error(self, model: WorkingModel, errors: Array, parameters: Parameters) -> float:
         """The SD over draws of the log likelihood's error, given the (visits, draws) errors in units of sigma."""

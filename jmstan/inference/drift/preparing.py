@@ -121,7 +121,7 @@ def _merged(frozen: FrozenModel, smooth: Pilot, pilots: Sequence[DriftPilot]) ->
         number, signal = [t.drift for t in frozen.trajectories].index(pilot.drift), pilot.model.signal
         effects[:, signal.effects] = pilot.means[:, : signal.random.shape[1]]
         nothing = {name: 0 * values for name, values in vars(approximations[number]).items()}
-        approximations[number] = Approximation(**nothing | {"alpha": pilot.model.alpha})
+        approximations[number] = replace(Approximation(**nothing), alpha=pilot.model.alpha)
     return replace(smooth, parameters=pilots[-1].parameters, effects=effects, approximations=tuple(approximations))
 
 

@@ -40,14 +40,14 @@ def drift_data(
     """`sent` is each marker with the visits that Stan gets, and `given` the markers' data."""
     pairs = list(zip(drifts.pilots, drifts.anchors, strict=True)) if drifts else []
     shapes = [(1, 1), *((len(a.places), a.polynomials.shape[1]) for _, a in pairs if a)]
-    sizes = _Sizes(*np.max(shapes, axis=0).tolist(), 1 + given["max_p"])
+    sizes = _Sizes(max(count for count, _ in shapes), max(degrees for _, degrees in shapes), 1 + given["max_p"])
     q, rows, numbers = len(frozen.effects), len(cells.needed), [k for k, t in enumerate(frozen.trajectories) if t.drift]
     by_effect = {
         "HZ": np.zeros((q, len(cells), sizes.anchors)),
         "ZZ": np.zeros((q, q, rows, sizes.anchors)),
         "Z_scores": np.zeros((q, rows, sizes.anchors * sizes.columns)),
     }
-    parts = []
+    parts: list[Data] = []
     for number, (pilot, anchors) in zip(numbers, pairs, strict=True):
         part = _settings(pilot, anchors, table, sizes) | _sums(pilot, anchors, cells, sizes)
         at, signal = pilot.model.signal.effects, sent[number].signal

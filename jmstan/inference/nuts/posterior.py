@@ -62,7 +62,7 @@ class StanPosterior(Posterior):
         effects = effects.transpose(1, 2, 0)[:, :, None]
         if self.drifts:
             effects = np.pad(effects, ((0, 0), (0, self.frozen.width - effects.shape[1]), (0, 0), (0, 0)))
-            effects[*self.path_places, 0] = run.paths.reshape(effects.shape[3], -1).T
+            effects[*self.path_places, 0] = run.paths.reshape(-1, run.paths.shape[2]).T
             for drift in self.frozen.drifts:
                 if rng:
                     drift.continued(rng, parameters, effects[:, drift.effects], self.cells.needed)
