@@ -10,6 +10,8 @@ from .api.model import JointModel as JointModel
 from .api.model import load as load
 from .assess.checks.loo import Loo as Loo
 from .assess.checks.loo import compare as compare
+from .assess.estimates import side_by_side as side_by_side
+from .assess.standardised import Standardised as Standardised
 from .assess.validation.accuracy import Accuracy as Accuracy
 from .assess.validation.accuracy import accuracy as accuracy
 from .assess.validation.evaluation import Evaluation as Evaluation

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from jmstan.assess.characteristics import characteristics
 from jmstan.assess.checks.baseline import baseline_table
 from jmstan.assess.checks.predictive import check_markers, check_survival
 from jmstan.assess.checks.reattach import reattach
 from jmstan.assess.checks.residuals import residuals
 from jmstan.assess.checks.subjects import effects_table, subject_outliers, visit_outliers
-from jmstan.assess.estimates import hazard_ratios
+from jmstan.assess.estimates import Changes, hazard_ratios
+from jmstan.assess.standardise import POPULATION_DRAWS, Arms, standardise
+from jmstan.assess.standardised import Standardised
 from jmstan.assess.validation.evaluate import evaluate_tables
 from jmstan.assess.validation.evaluation import Evaluation
 from jmstan.assess.validation.leaving import Weights
@@ -74,9 +77,41 @@ class Fit(Result):
         """Each population parameter on the user's scale."""
         return self.estimates.copy()
 
-    def hazard_ratios(self) -> pd.DataFrame:
-        """exp of each event coefficient: its median and 95% interval. For a binary outcome, odds ratios."""
-        return hazard_ratios(self)
+    @lists_arguments
+    def hazard_ratios(self, per: Changes | None = None) -> pd.DataFrame:
+        """Each event term's hazard ratio: its median and 95% interval. For a binary outcome, odds ratios.
+
+        per: the change to report, by term or column, as in {"age": 10, "bili": "-30%"}. By default it is 1, or a
+            power of ten where that could not be read. Unless every change is 1, the column `per` states them.
+        """
+        return hazard_ratios(self, per)
+
+    @lists_arguments
+    def standardise(
+        self,
+        subjects: Source,
+        *,
+        by: Arms = None,
+        times: Times,
+        start: float | str | None = None,
+        seed: int | None = None,
+        draws: int = POPULATION_DRAWS,
+        check_units: bool = True,
+        trust: Names = (),
+    ) -> Standardised:
+        """The risk, restricted mean survival and mean markers of these subjects, were they all in each arm.
+
+        by: the values to compare, as in {"trt": [0, 1]}. The first arm is the reference.
+        start: under delayed entry, the time at which everyone is event-free; by default the first entry in training.
+            With "entry", times count from each subject's own.
+        """
+        rules = Rules.of(self.model, (), check_units, trust)
+        return standardise(self, subjects, by, times, start, Effort.of(self, draws, seed), rules)
+
+    @lists_arguments
+    def characteristics(self, by: BySubject | None = None) -> pd.DataFrame:
+        """The training cohort as a paper's first table. by: "outcome", a covariate, or a Series or dict by id."""
+        return characteristics(self.model, self.training(), self.tables, by)
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -100,12 +135,13 @@ class Fit(Result):
         """Each training visit's expected mixing weight (`score`), for markers with Gaussian or t errors."""
         return visit_outliers(self)
 
-    def baseline_hazard(self, times: Times | None = None) -> pd.DataFrame:
-        """The baseline hazard and its integral, with 95% intervals, at covariates and associations of zero.
+    def baseline_hazard(self, times: Times | None = None, *, typical: bool = True) -> pd.DataFrame:
+        """A typical subject's hazard and its integral, with 95% intervals. `attrs["subject"]` has its covariates.
 
+        With typical=False, every covariate and association is zero.
         A Cox baseline has jumps; its `hazard` is their average rate since the previous of the `times`.
         """
-        return baseline_table(self, times)
+        return baseline_table(self, times, typical)
 
     def residuals(self, kind: str = "subject") -> pd.DataFrame:
         """Of the markers ("subject", "marginal") or of the events ("martingale", "cox-snell")."""
@@ -296,12 +332,21 @@ class Fit(Result):
 
     @lists_arguments
     def report(
-        self, path: PathLike, evaluation: Evaluation | None = None, *, title: str = "Joint model report"
+        self,
+        path: PathLike,
+        evaluation: Evaluation | None = None,
+        *,
+        title: str = "Joint model report",
+        per: Changes | None = None,
+        standardised: Standardised | None = None,
     ) -> None:
-        """Write one self-contained HTML page. `evaluation` comes from `evaluate` or `jmstan.cross_validate`."""
+        """Write one self-contained HTML page. `evaluation` comes from `evaluate` or `jmstan.cross_validate`.
+
+        per: as in `hazard_ratios`. standardised: a result of `standardise`, to show too.
+        """
         from jmstan.output.report import write_report  # matplotlib is slow to import
 
-        write_report(self, path, evaluation, title)
+        write_report(self, path, evaluation, title, per, standardised)
 
     def __repr__(self) -> str:
         method = "prior only" if self.options.prior_only else self.options.method

@@ -9,7 +9,10 @@ from typing import Any
 import pandas as pd
 
 from jmstan.api.fit import Fit
-from jmstan.data.sources import Source, Visits
+from jmstan.assess.characteristics import characteristics
+from jmstan.data.groups import BySubject
+from jmstan.data.reading import Names, as_names
+from jmstan.data.sources import Source, Visits, open_tables
 from jmstan.inference.fitting import fit_model, prepare, read_training
 from jmstan.inference.options import FitOptions
 from jmstan.model.description import describe_cohort
@@ -54,6 +57,24 @@ class JointModel(Specification):
         settings = FitOptions(**options)
         cohort = read_training(self, visits, subjects, settings)
         return describe_cohort(prepare(self, cohort, settings)[0].frozen, cohort)
+
+    def characteristics(
+        self,
+        visits: Visits,
+        subjects: Source | None = None,
+        *,
+        by: BySubject | None = None,
+        also: Names = (),
+        **options: Any,
+    ) -> pd.DataFrame:
+        """The cohort as a paper's first table: the covariates at entry, the markers, follow-up and outcomes.
+
+        by: "outcome", a column, or a Series or dict by id. also: further columns to describe.
+        drop, check_units and trust are as in `fit`.
+        """
+        also = as_names("also", also)
+        tables = open_tables(self, visits, subjects, [*also, *([by] if isinstance(by, str) else [])])
+        return characteristics(self, read_training(self, *tables, FitOptions(**options)), tables, by, also)
 
     def to_stan(self, folder: PathLike, visits: Visits, subjects: Source | None = None, **options: Any) -> StanFiles:
         """Write model.stan, data.json and inits.json for this cohort; the last two hold patient data.

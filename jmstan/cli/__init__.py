@@ -22,13 +22,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A cluster's time limit ends a job in this way; unwinding removes temporary files.
     previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        from jmstan.cli import commands, outputs
+        from jmstan.cli import commands, outputs, reporting
         from jmstan.support.storage import writing_to
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"jmstan: note: {message}", file=sys.stderr)
             outputs.check_outputs(given)
-            getattr(commands, given.command)(given)
+            getattr(commands if hasattr(commands, given.command) else reporting, given.command)(given)
         with writing_to("standard output"):
             sys.stdout.flush()
     except BrokenPipeError:

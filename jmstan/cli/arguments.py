@@ -8,6 +8,8 @@ from typing import Any
 _EXITS = "Exit codes: 0 done, 2 bad input, 3 a fit did not converge, 4 Stan or a worker failed, 130 interrupted."
 _FILES = "CSV, TSV, xlsx (book.xlsx#sheet), Parquet, SAS, Stata or SPSS"
 _MODEL, _FIT = "the model, as a TOML file", "a saved fit"
+_SCORES = ["summary", "differences", "frequencies", "predictions", "subgroups", "net_benefit", "classification"]
+_SCORES += ["calibration_curve", "risk_distribution", "coverage"]
 
 
 class _Version(Action):
@@ -47,19 +49,47 @@ def make_parser() -> ArgumentParser:
         group.add_argument("--checkpoint", metavar="FILE", help="save progress here, and resume from it")
 
     summary = command("summary", "print a fit's estimates", fit=_FIT)
-    summary.add_argument("--hazard-ratios", action="store_true", help="print hazard ratios instead")
+    _ratios(summary)
+    summary.add_argument(
+        "--baseline-hazard", nargs="*", type=float, metavar="T", help="print a typical subject's hazard instead"
+    )
     _output(summary)
+
+    compare = command("compare", "print several fits' estimates side by side")
+    compare.add_argument("fits", nargs="+", metavar="FIT", help="saved fits; each is named by its file")
+    _ratios(compare)
+    compare.add_argument("--plot", metavar="FILE", help="also save a forest plot of the hazard ratios")
+    _output(compare)
+
+    cohort = command("characteristics", "print a table of the cohort's characteristics", model=_MODEL)
+    _tables(cohort)
+    cohort.add_argument("--by", metavar="COLUMN", help="a column of groups, or `outcome`")
+    cohort.add_argument("--also", nargs="+", default=(), metavar="COLUMN", help="further columns to describe")
+    _drop(cohort)
+    _unit_check(cohort, SUPPRESS)
+    _output(cohort)
+
+    standardise = command("standardise", "print a population's risks under each arm, and their contrasts", fit=_FIT)
+    standardise.add_argument("--subjects", required=True, metavar="FILE", help=f"the population: {_FILES}")
+    _arms(standardise, "--by", required=True)
+    standardise.add_argument(
+        "--table", choices=["risks", "restricted_means", "markers", "differences", "ratios", "curves"], default="risks"
+    )
+    standardise.add_argument("--plot", metavar="FILE", help="also save a picture of the curves")
+    _effort(standardise, 400)
+    _output(standardise)
 
     predict = command("predict", "predict new subjects' risks", fit=_FIT)
     _tables(predict, required=False)
-    _times(predict, per_subject=True)
+    _times(predict, "`last`, a date")
     _effort(predict)
     _workers(predict)
     _output(predict)
 
     evaluate = command("evaluate", "score a fit's predictions on a cohort with outcomes", fit=_FIT)
+    evaluate.add_argument("--table", choices=_SCORES, default="summary", metavar="NAME", help=", ".join(_SCORES))
     evaluate.add_argument(
-        "--table", choices=["summary", "differences", "frequencies", "predictions"], default="summary"
+        "--thresholds", nargs="+", type=float, metavar="RISK", help="for net_benefit and classification"
     )
     _validation(evaluate, required=True)
     _workers(evaluate)
@@ -69,6 +99,16 @@ def make_parser() -> ArgumentParser:
     report.add_argument("-o", "--output", default="report.html", help="default: %(default)s")
     report.add_argument("--title", default="Joint model report")
     _validation(report, required=False)
+    _per(report)
+    _arms(report.add_argument_group("standardisation, over --subjects"), "--standardise", required=False)
+
+    recalibrate = command("recalibrate", "update a fit's baseline level for a new cohort", fit=_FIT)
+    _tables(recalibrate)
+    recalibrate.add_argument("-o", "--output", required=True, metavar="NEW.nc", help="where to save the new fit")
+    recalibrate.add_argument("--strength", action="store_true", help="also update the overall strength of the terms")
+    recalibrate.add_argument("--seed", type=int, default=SUPPRESS, help="default: the fit's")
+    _drop(recalibrate)
+    _unit_check(recalibrate, SUPPRESS)
 
     simulate = command("simulate", "simulate a cohort", model=f"{_MODEL}, or {_FIT}")
     simulate.add_argument("--parameters", metavar="FILE", help="a table with the columns parameter and value (or mean)")
@@ -117,17 +157,34 @@ def _tables(parser: ArgumentParser, required: bool = True, prefix: str = "", wha
     )
 
 
-def _times(parser: ArgumentParser, required: bool = True, per_subject: bool = False) -> None:
-    meaning = "one or more times" + ", or `last`, a date, or the column that holds each subject's" * per_subject
+def _times(parser: ArgumentParser, words: str, required: bool = True) -> None:
+    meaning = f"one or more times, or {words}, or the column that holds each subject's"
     parser.add_argument("--landmark", nargs="+", required=required, metavar="S", help=meaning)
     parser.add_argument(
         "--horizon", nargs="+", required=required, metavar="U", help="one or more lengths of the window"
     )
 
 
-def _effort(parser: ArgumentParser) -> None:
+def _ratios(parser: ArgumentParser) -> None:
+    parser.add_argument("--hazard-ratios", action="store_true", help="print hazard ratios instead")
+    _per(parser)
+
+
+def _per(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--per", nargs="+", metavar="TERM=CHANGE", help="hazard ratios for these changes: age=10 bili=-30%%"
+    )
+
+
+def _arms(parser: Any, option: str, required: bool) -> None:
+    parser.add_argument(option, dest="arms", nargs="+", metavar="COLUMN[=A,B]", help="the arms to compare: trt=0,1")
+    parser.add_argument("--times", nargs="+", type=float, required=required, metavar="T", help="the times of the risks")
+    parser.add_argument("--start", metavar="T", help="under delayed entry, when everyone is event-free; or `entry`")
+
+
+def _effort(parser: ArgumentParser, draws: int = 128) -> None:
     parser.add_argument("--seed", type=int, default=SUPPRESS, help="default: the fit's")
-    parser.add_argument("--draws", type=int, default=SUPPRESS, help="posterior draws to use (default: 128)")
+    parser.add_argument("--draws", type=int, default=SUPPRESS, help=f"posterior draws to use (default: {draws})")
     _unit_check(parser, SUPPRESS)
 
 
@@ -161,7 +218,17 @@ def _drop(parser: Any) -> None:
 def _validation(parser: ArgumentParser, required: bool) -> None:
     _tables(parser, required, what="the validation cohort's")
     _tables(parser, False, "training-", "for the comparator and the checks, the training cohort's")
-    _times(parser, required)
+    _times(parser, "`entry`, `last`", required)
+    group = parser.add_argument_group("scoring", argument_default=SUPPRESS)
+    group.add_argument("--by", metavar="COLUMN", help="also score each subgroup")
+    weights = group.add_mutually_exclusive_group()
+    weights.add_argument(
+        "--censoring", choices=["auto", "cox", "kaplan-meier"], help="the model of censoring (default: auto)"
+    )
+    weights.add_argument(
+        "--censoring-on", dest="censoring", nargs="+", metavar="COLUMN", help="a Cox model on these columns"
+    )
+    weights.add_argument("--weights", metavar="COLUMN", help="your own weights")
     _effort(parser)
     _drop(parser)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
@@ -11,11 +10,12 @@ from typing import Any
 import pandas as pd
 
 import jmstan as jm
+from jmstan.assess.verdict.table import describe_verdict
+from jmstan.cli.inputs import changes, landmarks, load_fit, picked, reading_options, say, standardised, tables_of
 from jmstan.cli.outputs import save_picture, simulated_paths
 from jmstan.data.files.reading import read_table
 from jmstan.data.files.writing import write_table
 from jmstan.data.sources import open_tables
-from jmstan.spec.model import Specification
 from jmstan.support.errors import ConvergenceError, EngineError, InputError, check_names, listing
 
 _EFFORT = ("seed", "draws", "check_units", "trust", "workers", "client")
@@ -40,8 +40,8 @@ def demo(given: Namespace) -> None:
 
 def check(given: Namespace) -> None:
     model = jm.JointModel.from_toml(given.model)
-    counts = model.check(*_tables(given, model), **_fit_options(given))
-    _say(f"{model}\nThe files are valid.")
+    counts = model.check(*tables_of(given, model), **_fit_options(given))
+    say(f"{model}\nThe files are valid.")
     write_table(counts.rename_axis("item").reset_index())
 
 
@@ -50,63 +50,72 @@ def fit(given: Namespace) -> None:
     earlier = given.start and jm.load(given.start)
     if earlier and earlier.model != model:
         raise InputError(f"{given.start} is a fit of another model than {given.model}.")
-    fitted = (earlier.refit if earlier else model.fit)(*_tables(given, model), **options)
+    fitted = (earlier.refit if earlier else model.fit)(*tables_of(given, model), **options)
     output = Path(given.output)
     # A failed fit must not take the place of a good one.
     output = output if fitted.converged else output.with_name(f"{output.stem}.unconverged{output.suffix}")
     fitted.save(output, patient_data=given.patient_data)
-    _say(", ".join(f"{name} {count:,}" for name, count in fitted.counts.items()))
+    say(", ".join(f"{name} {count:,}" for name, count in fitted.counts.items()))
     if not fitted.converged:
         raise ConvergenceError(f"{fitted.diagnostics}\nThe fit is in {output}, marked, for inspection.")
-    _say(f"{fitted.diagnostics}\nSaved {output}.")
+    say(f"{fitted.diagnostics}\nSaved {output}.")
+    say(describe_verdict(fitted))
     if fitted.changes is not None:
-        _say(f"Moved since {given.start}: {listing(fitted.changes.index[fitted.changes.moved], 50) or 'nothing'}.")
+        say(f"Moved since {given.start}: {listing(fitted.changes.index[fitted.changes.moved], 50) or 'nothing'}.")
     write_table(fitted.summary().rename_axis("parameter").reset_index())
 
 
-def summary(given: Namespace) -> None:
-    fitted = _load(given.fit)
-    table = fitted.hazard_ratios() if given.hazard_ratios else fitted.summary()
-    write_table(table.rename_axis("parameter").reset_index(), given.output)
-
-
 def predict(given: Namespace) -> None:
-    fitted = _load(given.fit)
-    is_column = len(given.landmark) == 1 and (given.landmark[0][:1].isalpha() or given.landmark[0][:1] == "_")
-    times: dict[str, Any] = {"landmark": given.landmark[0] if is_column else given.landmark, "horizon": given.horizon}
-    visits, subjects = _tables(given, fitted.model)
-    table = fitted.predict(visits, subjects, **times, **_picked(given, *_EFFORT))
+    fitted = load_fit(given.fit)
+    times: dict[str, Any] = {"landmark": landmarks(given), "horizon": given.horizon}
+    visits, subjects = tables_of(given, fitted.model)
+    table = fitted.predict(visits, subjects, **times, **picked(given, *_EFFORT))
     for reason, count in table.attrs["counts"].items():
-        _say(f"{reason}: {count:,}.")
+        say(f"{reason}: {count:,}.")
     if missing := table.risk.isna().sum():
-        _say(f"{missing:,} rows have no risk; their flags say why.")
+        say(f"{missing:,} rows have no risk; their flags say why.")
     for flag, count in table.flag[table.flag != ""].value_counts().items():
-        _say(f"{count:,} rows are flagged: {flag}.")
+        say(f"{count:,} rows are flagged: {flag}.")
     write_table(table, given.output)
 
 
 def evaluate(given: Namespace) -> None:
+    if given.thresholds and given.table not in ("net_benefit", "classification"):
+        raise InputError("--thresholds goes with --table net_benefit or classification.")
     evaluation = _evaluate(given, _with_training(given))
     for note in evaluation.notes:
-        _say(note)
+        say(note)
     table = getattr(evaluation, given.table)
-    write_table(table() if callable(table) else table, given.output)
+    write_table(table(*filter(None, [given.thresholds])) if callable(table) else table, given.output)
 
 
 def report(given: Namespace) -> None:
     if bool(given.landmark) != bool(given.horizon) or (given.landmark and not given.visits):
         raise InputError("Validation needs --visits, --landmark and --horizon together.")
+    if (given.arms or given.start or given.times) and not (given.times and (given.subjects or given.visits)):
+        raise InputError("Standardisation needs --subjects and --times together.")
     fitted = _with_training(given)
     if given.visits and fitted.cohort is None:
-        tables = open_tables(fitted.model, *_tables(given, fitted.model))
+        tables = open_tables(fitted.model, *tables_of(given, fitted.model))
         if not given.landmark or fitted.was_fitted_to(*tables):
             fitted = fitted.with_data(*tables)
-    fitted.report(given.output, _evaluate(given, fitted) if given.landmark else None, title=given.title)
-    _say(f"Wrote {given.output}.")
+    effects = standardised(given, fitted, given.subjects or given.visits[0]) if given.times else None
+    evaluation = _evaluate(given, fitted) if given.landmark else None
+    fitted.report(given.output, evaluation, title=given.title, per=changes(given), standardised=effects)
+    say(f"Wrote {given.output}.")
+
+
+def recalibrate(given: Namespace) -> None:
+    earlier = load_fit(given.fit)
+    options = picked(given, "strength", "seed") | reading_options(given)
+    fitted = earlier.recalibrate(*tables_of(given, earlier.model), **options)
+    fitted.save(given.output)
+    say(f"{fitted.notes[-1]}.\nSaved {given.output}.")
+    write_table(fitted.summary().rename_axis("parameter").reset_index())
 
 
 def simulate(given: Namespace) -> None:
-    source = jm.JointModel.from_toml(given.model) if given.model.lower().endswith(".toml") else _load(given.model)
+    source = jm.JointModel.from_toml(given.model) if given.model.lower().endswith(".toml") else load_fit(given.model)
     model, parameters = source.model if isinstance(source, jm.Fit) else source, None
     if given.parameters:
         table = (
@@ -126,12 +135,12 @@ def simulate(given: Namespace) -> None:
     tables = jm.simulate(source, parameters, subjects=subjects, times=given.times, follow_up=follow_up, seed=given.seed)
     for table, path in zip(tables, simulated_paths(given), strict=True):
         write_table(table, path)
-        _say(f"Wrote {len(table):,} simulated rows to {path}.")
+        say(f"Wrote {len(table):,} simulated rows to {path}.")
 
 
 def stan(given: Namespace) -> None:
-    model, options = jm.JointModel.from_toml(given.model), _picked(given, "fast", "overwrite") | _fit_options(given)
-    _say(str(model.to_stan(given.folder, *_tables(given, model), **options)))
+    model, options = jm.JointModel.from_toml(given.model), picked(given, "fast", "overwrite") | _fit_options(given)
+    say(str(model.to_stan(given.folder, *tables_of(given, model), **options)))
 
 
 def batch(given: Namespace) -> None:
@@ -143,17 +152,17 @@ def batch(given: Namespace) -> None:
     if len(models) < len(given.models) or len(cohorts) < len(listed):
         raise InputError("Each model file and each cohort needs a name of its own.")
     if given.visits:
-        tables = _tables(given, next(iter(models.values())))
+        tables = tables_of(given, next(iter(models.values())))
         cohorts = tables if given.by else {"all": tables}
     table = jm.batch(
-        models, cohorts, given.output, by=given.by, **_fit_options(given), **_picked(given, "workers", "client")
+        models, cohorts, given.output, by=given.by, **_fit_options(given), **picked(given, "workers", "client")
     )
     if table.parameter.notna().any():
         save_picture(jm.plots.forest(table), Path(given.output) / "forest.png")
     write_table(table)
     fits = table.drop_duplicates(["cohort", "model"])
     for row in fits[fits.status != "converged"].itertuples():
-        _say(f"{row.cohort}, {row.model}: {row.status}: {row.message}")
+        say(f"{row.cohort}, {row.model}: {row.status}: {row.message}")
     if len(failed := fits[fits.status == "failed"]):
         raise (InputError if (failed.failure == "input").any() else EngineError)(
             f"{len(failed)} of {len(fits)} fits failed."
@@ -162,44 +171,16 @@ def batch(given: Namespace) -> None:
         raise ConvergenceError(f"{(~fits.converged).sum()} of {len(fits)} fits did not converge.")
 
 
-def _tables(given: Namespace, model: Specification, prefix: str = "") -> tuple[Any, str | None]:
-    files, subjects = getattr(given, f"{prefix}visits"), getattr(given, f"{prefix}subjects")
-    if not files:
-        return None, subjects
-    by_marker = dict(
-        file.split("=", 1)
-        for file in files
-        if file.partition("=")[0] in [m.name for m in model.marker_list] and "=" in file
-    )
-    if len(by_marker) < len(files) and len(files) > 1:
-        raise InputError("Give one --visits FILE, or one --visits MARKER=FILE for each marker.")
-    return by_marker or files[0], subjects
-
-
-def _picked(given: Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(given, name) for name in names if hasattr(given, name)}
-
-
 def _fit_options(given: Namespace) -> dict[str, Any]:
-    return _picked(given, *(field.name for field in fields(jm.FitOptions)))
-
-
-def _load(path: str) -> jm.Fit:
-    fitted = jm.load(path)
-    if not fitted.converged:
-        _say(str(fitted.diagnostics))
-    return fitted
+    return picked(given, *(field.name for field in fields(jm.FitOptions)))
 
 
 def _with_training(given: Namespace) -> jm.Fit:
-    fitted = _load(given.fit)
-    return fitted.with_data(*_tables(given, fitted.model, "training_")) if given.training_visits else fitted
+    fitted = load_fit(given.fit)
+    return fitted.with_data(*tables_of(given, fitted.model, "training_")) if given.training_visits else fitted
 
 
 def _evaluate(given: Namespace, fitted: jm.Fit) -> jm.Evaluation:
-    options = _picked(given, *_EFFORT, "drop", "landmark", "horizon")
-    return fitted.evaluate(*_tables(given, fitted.model), **options)
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+    options = picked(given, *_EFFORT, "drop", "horizon", "censoring", "weights", "by")
+    options["landmark"] = landmarks(given)
+    return fitted.evaluate(*tables_of(given, fitted.model), **options)

@@ -17,6 +17,7 @@ _INPUTS = (
     "model",
     "models",
     "fit",
+    "fits",
     "visits",
     "subjects",
     "training_visits",
@@ -41,7 +42,7 @@ def check_outputs(given: Namespace) -> None:
             raise InputError(f"The output {output} is also an input. Choose another name.")
         if output.is_dir() or not output.resolve().parent.is_dir():
             raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
-    if given.command in ("summary", "predict", "evaluate"):
+    if given.command in ("summary", "predict", "evaluate", "compare", "characteristics", "standardise"):
         check_names("output type", [Path(given.output).suffix.lower()], WRITABLE)
 
 

@@ -83,7 +83,7 @@ def read_again(model: Specification, visits: Visits, subjects: Source | None, dr
 
 def read_histories(
     model: Specification,
-    visits: Visits,
+    visits: Visits | None,
     subjects: Source | None,
     layout: Layout | None,
     until: float = np.inf,
@@ -128,7 +128,7 @@ class _Reader:
         """The marker covariates that change over time; None to find out."""
         return self.layout.changing if self.layout else None
 
-    def frames(self, visits: Visits, subjects: Source | None, outcome: list[Node]) -> Frames:
+    def frames(self, visits: Visits | None, subjects: Source | None, outcome: list[Node]) -> Frames:
         visits, subjects = open_tables(self.model, visits, subjects)
         cells = CellReader(self.model, self.layout, self.rules.trust)
         tables = self.complete(read_frames(self.model, visits, subjects, outcome, self.counts, cells), outcome)

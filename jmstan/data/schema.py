@@ -49,6 +49,10 @@ class Range:
             floor = least = 0.0
         return cls((least, high + slack), (floor, high + reach * width), (tenth, ninth), median)
 
+    @property
+    def is_zero_one(self) -> bool:
+        return self.median == 0.5 and set(self.usual) <= {0, 1}
+
     def is_unusual(self, values: Array) -> Array:
         return (values < self.seen[0]) | (values > self.seen[1])
 

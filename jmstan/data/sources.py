@@ -97,6 +97,11 @@ def visit_frames(visits: pd.DataFrame | Mapping[str, pd.DataFrame]) -> list[pd.D
     return list(visits.values()) if isinstance(visits, Mapping) else [visits]
 
 
+def all_frames(tables: Tables) -> list[pd.DataFrame]:
+    """The subject table first, if there is one."""
+    return [table for table in (tables[1], *visit_frames(tables[0])) if table is not None]
+
+
 def each_table(function: Callable[[Any], Any], tables: Sequence[Any]) -> Any:
     visits, subjects = tables
     mapped = (

@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 import jmstan.plots as plots
-from jmstan.assess.estimates import hazard_ratios
+from jmstan.assess.estimates import Changes
+from jmstan.assess.standardised import Standardised
 from jmstan.assess.validation.evaluation import Evaluation
 from jmstan.assess.verdict.table import attempt_verdict
 from jmstan.inference.result import Result
 from jmstan.output.page import Bad, Code, Good, Heading, Part, Section, Unknown, as_page
+from jmstan.output.reporting import characteristics_parts, effect_parts
 from jmstan.output.validation_section import validation_parts
 from jmstan.spec.display import describe_model
 from jmstan.support.storage import PathLike, replacing
 
 
-def write_report(fit: Result, path: PathLike, evaluation: Evaluation | None, title: str) -> None:
-    sections = {
-        "Cohort": _cohort(fit),
+def write_report(
+    fit: Result,
+    path: PathLike,
+    evaluation: Evaluation | None,
+    title: str,
+    per: Changes | None = None,
+    standardised: Standardised | None = None,
+) -> None:
+    sections: dict[str, Iterable[Part]] = {
+        "Cohort": [*_cohort(fit), *characteristics_parts(fit)],
         "Model": [Code(describe_model(fit.model, bool(fit.prior_texts)))],
         "Priors": _priors(fit),
-        "Estimates": _estimates(fit),
+        "Estimates": [*_estimates(fit), *effect_parts(fit, per, standardised)],
         "Diagnostics": _diagnostics(fit),
         "Checks": _checks(fit),
         "Validation": _validation(evaluation),
@@ -69,10 +78,6 @@ def _estimates(fit: Result) -> Iterator[Part]:
         r_hat=summary.r_hat.round(3), **{n: summary[n].round().astype("Int64") for n in ("ess_bulk", "ess_tail")}
     )
     yield summary if fit.draws.statistics else summary.iloc[:, :6]
-    if len(ratios := hazard_ratios(fit)):
-        yield Heading(f"{fit.model.baselines[0].ratio} ratios")
-        yield "For one unit of each term, on the scale of the formulas: the median and 95% interval."
-        yield ratios.rename_axis("term").reset_index()
     if fit.changes is not None:
         yield Heading("Changes since the earlier fit")
         yield fit.changes.rename_axis("parameter").reset_index()

@@ -9,7 +9,9 @@ from typing import Any, cast
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from jmstan.inference.result import Result
 from jmstan.support.arrays import Array
@@ -80,6 +82,15 @@ def band(
 ) -> None:
     ax.fill_between(x, lower, upper, color=shade, alpha=0.16, linewidth=0)
     ax.plot(x, middle, color=shade, label=label, **line)
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis as 0.5, 1, 2, and not with powers of ten."""
+    low, high = sorted(axis.get_view_interval())
+    steps = (1,) if high / low > 2000 else (1, 2, 5) if high / low > 4 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 7, 8, 9)
+    axis.set_major_locator(ticker.LogLocator(subs=steps))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def legend(ax: Axes, **options: Any) -> None:

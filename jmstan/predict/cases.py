@@ -15,7 +15,7 @@ from jmstan.data.dates import elapsed, holds_dates, origins_of, read_origins
 from jmstan.data.groups import by_subject
 from jmstan.data.matching import own_visits
 from jmstan.data.reading import Rules, read_histories, read_recorded_events
-from jmstan.data.sources import Source, Tables, Visits, open_tables, visit_frames
+from jmstan.data.sources import Source, Tables, Visits, all_frames, open_tables
 from jmstan.formula.frame import label, name_subjects
 from jmstan.formula.syntax import names_in
 from jmstan.inference.result import Result
@@ -100,9 +100,9 @@ def read_cases(
     """In the order of the subject table."""
     model, layout = frozen.model, frozen.training.layout
     tables, passed_over = own_visits(model, open_new_tables(model, visits, subjects, landmark), rules.trust)
-    frames = [table for table in (tables[1], *visit_frames(tables[0])) if table is not None]
+    frames = all_frames(tables)
     is_last = isinstance(landmark, str) and landmark == LAST and not any(LAST in table for table in frames)
-    given = None if is_last else _read_landmarks(model, tables, frames, landmark)
+    given = None if is_last else read_landmarks(model, tables, landmark)
     cohort = read_histories(model, *tables, layout, np.inf if given is None else given.max(), rules.trust)
     cohort = replace(cohort, counts={**cohort.counts, **({OTHERS: passed_over} if passed_over else {})})
     if rules.check_units:
@@ -126,8 +126,9 @@ def open_new_tables(model: Specification, visits: Visits | None, subjects: Sourc
     return open_tables(model, visits, subjects, also, outcome - set(also))
 
 
-def _read_landmarks(model: Specification, tables: Tables, frames: list[pd.DataFrame], given: Any) -> Array | pd.Series:
+def read_landmarks(model: Specification, tables: Tables, given: Any) -> Array | pd.Series:
     """The times for everyone, or one for each subject by the label of its id."""
+    frames = all_frames(tables)
     ids = pd.concat([table[model.id] for table in (frames[:1] if tables[1] is not None else frames)])
     ids = pd.Index(ids[~ids.isin([""])].dropna().unique())
     is_column = isinstance(given, str) and any(given in table for table in frames)

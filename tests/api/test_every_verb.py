@@ -145,7 +145,7 @@ def baseline_hazard(study):
     truth, times = study.kind.truth, study.kind.landmark + study.kind.horizon * np.array([0.3, 1])
     if study.model.is_binary:
         return
-    for row in study.fit.baseline_hazard(times).itertuples():
+    for row in study.fit.baseline_hazard(times, typical=False).itertuples():
         prefix = f"{row.cause}." if hasattr(row, "cause") else ""
         suffix = f"[{row.stratum}]" if hasattr(row, "stratum") else ""
         if shape := truth.get(f"{prefix}baseline.shape{suffix}"):

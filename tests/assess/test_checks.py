@@ -104,7 +104,7 @@ def test_checks_pass_the_true_model_and_fail_a_wrong_one(normal_fit):
 def test_baseline_hazard_is_the_weibull_formula(normal_fit):
     times, draws = np.linspace(0.1, 20, 150), normal_fit.draws.flat
     cumulative = np.exp(draws["baseline.log_rate"]) * times[:, None] ** draws["baseline.shape"]
-    table = normal_fit.baseline_hazard(times)
+    table = normal_fit.baseline_hazard(times, typical=False)
     np.testing.assert_allclose(table.cumulative, cumulative.mean(axis=1), rtol=1e-5)
     np.testing.assert_allclose(
         table.hazard_upper, np.quantile(cumulative * draws["baseline.shape"] / times[:, None], 0.975, axis=1)

@@ -17,7 +17,7 @@ def test_the_patient_plot_shows_the_history_and_the_predicted_survival(normal_fi
     panels = jm.plots.patient({"N-N": normal_fit, "t-t": robust_fit}, *pbc, id=7, landmark=[1, 4], horizon=5)
     known = pbc[0].query("id == 7 and year <= 4")
     assert panels.shape == (2, 2)
-    np.testing.assert_allclose(panels[0, 1].lines[1].get_xydata(), np.c_[known.year, np.log(known.bili)])
+    np.testing.assert_allclose(panels[0, 1].lines[1].get_xydata(), np.c_[known.year, known.bili])
     risk = robust_fit.predict(known, pbc[1].query("id == 7"), landmark=4, horizon=5).risk.item()
     assert panels[1, 1].lines[1].get_xydata()[-1] == pytest.approx([9, 1 - risk], abs=0.01)
 

@@ -5,23 +5,27 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from jmstan.assess.typical import typical_subject, typical_values
 from jmstan.components.baselines import Piecewise, Weibull
 from jmstan.components.baselines.base import Grid
+from jmstan.data.cohort import Cohort
 from jmstan.inference.result import Result
 from jmstan.model.hazard import Hazard
 from jmstan.predict.cases import Times, read_times
 from jmstan.support.arrays import Array, Parameters, at_most, batches, sum_by
-from jmstan.support.quadrature import Intervals
+from jmstan.support.quadrature import Intervals, Points
 
 NODES = 12
 TIMES_AT_ONCE = 64
 
 
-def baseline_table(fit: Result, at: Times | None = None) -> pd.DataFrame:
+def baseline_table(fit: Result, at: Times | None = None, typical: bool = True) -> pd.DataFrame:
+    """Of a typical subject, whose markers follow the mean trajectory; or else with every term at zero."""
     known = fit.frozen.training
     times = np.linspace(known.entry, known.follow_up, 51)[1:] if at is None else read_times("times", at)
     tables, parameters = [], fit.draws.flat
-    for hazard in fit.frozen.hazards:
+    subject = typical_subject(fit.frozen) if typical else None
+    for hazard in fit.frozen.smooth.hazards:
         for stratum, levels in enumerate(hazard.strata):
             labels = {"cause": hazard.cause.name} if fit.model.names_causes else {}
             labels |= {"stratum": ", ".join(levels)} if any(each.cause.strata for each in fit.frozen.hazards) else {}
@@ -31,26 +35,33 @@ def baseline_table(fit: Result, at: Times | None = None) -> pd.DataFrame:
             start, before = 0.0, np.zeros(1)
             for some in (times[rows] for rows in batches(len(times), TIMES_AT_ONCE)):
                 edges = np.maximum(np.r_[start, some], origin)
-                steps = baseline_steps(hazard, stratum, edges, parameters)
+                steps = baseline_steps(hazard, stratum, edges, parameters, subject)
                 cumulative = before + steps.cumsum(axis=0)
                 start, before = some[-1], cumulative[-1]
                 with np.errstate(all="ignore"):
-                    rate = _rate(hazard, stratum, some, parameters)
+                    rate = _rate(hazard, stratum, some, parameters, subject)
                     rate = steps / _time_at_risk(spans, edges)[:, None] if hazard.baseline.has_jumps else rate
                     covered = (at_most(spans[:, :1], some) & at_most(some, spans[:, 1:])).any(axis=0)
                     has_rate, has_integral = _supported(hazard, spans, origin, some, covered)
                     columns = _band("hazard", rate, has_rate) | _band("cumulative", cumulative, has_integral)
                 flag = np.where(covered, "", "nobody was at risk")
                 tables.append(pd.DataFrame({**labels, "time": some, **columns, "flag": flag}))
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    table.attrs["subject"] = typical_values(fit.frozen) if typical else {}
+    return table
 
 
-def baseline_steps(hazard: Hazard, stratum: int, edges: Array, parameters: Parameters) -> Array:
+def baseline_steps(
+    hazard: Hazard, stratum: int, edges: Array, parameters: Parameters, subject: Cohort | None = None
+) -> Array:
     """(gaps, draws): the baseline's integral over each gap between the edges."""
     pieces = Intervals.between(edges[None]).split_all(hazard.baseline.breaks)
-    grid = Grid(NODES, hazard.baseline_values(parameters).mean(axis=2), varies=False)
+    pieces = pieces if subject is None else hazard.smooth_pieces(subject, pieces)
+    grid = Grid(NODES, hazard.baseline_values(parameters).mean(axis=2), varies=subject is not None)
     nodes = hazard.baseline.nodes(pieces, np.full(len(pieces), stratum), grid)
-    parts = _rate(hazard, stratum, nodes.time, parameters) * hazard.baseline.weights(nodes, parameters, hazard.prefix)
+    parts = _rate(hazard, stratum, nodes.time, parameters, subject) * hazard.baseline.weights(
+        nodes, parameters, hazard.prefix
+    )
     return sum_by(nodes.slot, parts, len(edges) - 1)
 
 
@@ -69,8 +80,12 @@ def _supported(hazard: Hazard, spans: Array, origin: float, times: Array, covere
     return begun & informed[piece], begun & unbroken[piece]
 
 
-def _rate(hazard: Hazard, stratum: int, time: Array, parameters: Parameters) -> Array:
-    return np.exp(hazard.log_baseline(hazard.baseline.basis(time), np.full(len(time), stratum), parameters))
+def _rate(hazard: Hazard, stratum: int, time: Array, parameters: Parameters, subject: Cohort | None) -> Array:
+    points = Points(np.zeros(len(time), int), time, time, np.full(len(time), stratum))
+    if subject is None or not len(time):
+        return np.exp(hazard.log_baseline(hazard.baseline.basis(time), points.stratum, parameters))
+    effects = np.zeros((1, hazard.trajectories[-1].effects.stop, 1, 1))
+    return np.exp(hazard.at(subject, points).log_hazard(parameters, effects)[:, 0])
 
 
 def _band(name: str, draws: Array, supported: Array) -> dict[str, Array]:
