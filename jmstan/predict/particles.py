@@ -29,8 +29,8 @@ class Sampler(Protocol):
     def refined(self, likelihood: Likelihood, parameters: Parameters, seed: int) -> Self:
         """Better, for subjects that proved hard."""
 
-    def probes(self, likelihood: Likelihood, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
-        """Cheap effects on which to try the quadrature, and the log density to weigh them against."""
+    def probes(self, markers: Likelihood, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
+        """Cheap effects on which to try the quadrature, and their log weights by the markers alone."""
 
     def draw(
         self, likelihood: Likelihood, parameters: Parameters, particles: int, source: Randomness, future: bool = True
@@ -41,6 +41,11 @@ class Sampler(Protocol):
 def count_effects(likelihood: Likelihood) -> int:
     """The values of any paths included."""
     return len(likelihood.distribution) + sum(map(len, likelihood.drifts))
+
+
+def rows_at_once(likelihood: Likelihood) -> Array:
+    """By subject: the rows that a chunk holds for each particle. With paths, visits are taken a subject at a time."""
+    return likelihood.rows * (not likelihood.drifts) + 2 * count_effects(likelihood)
 
 
 def has_heavy_tails(likelihood: Likelihood) -> bool:
@@ -56,7 +61,7 @@ def particles_by_chunk(
     future: bool = True,
 ) -> Iterator[tuple[Array, Array, Array]]:
     """`Sampler.draw` for a few subjects at a time, after their positions."""
-    rows = likelihood.rows + 2 * count_effects(likelihood)
+    rows = rows_at_once(likelihood)
     for chunk in chunks(np.arange(likelihood.size), rows * particles * count_draws(parameters)):
         yield chunk, *sampler.subset(chunk).draw(likelihood.subset(chunk), parameters, particles, rng, future)
 

@@ -51,8 +51,8 @@ class Proposal:
     def modes(self) -> Array:
         return self.means[:, 0]
 
-    def probes(self, likelihood: Likelihood, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
-        return self.sample(parameters, particles, seed)
+    def probes(self, markers: Likelihood, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
+        return self.draw(markers, parameters, particles, seed)
 
     def draw(
         self, likelihood: Likelihood, parameters: Parameters, particles: int, source: Randomness, future: bool = True

@@ -6,7 +6,7 @@ Weights are normalised within each draw, so a new subject's history does not upd
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, Self
 
@@ -16,7 +16,7 @@ from scipy import special
 from jmstan.inference.result import Result
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.balance import Balance, standardise
-from jmstan.predict.particles import Sampler, chunks, count_effects, in_parts
+from jmstan.predict.particles import Sampler, chunks, in_parts, rows_at_once
 from jmstan.predict.proposal import propose
 from jmstan.support.arrays import Array, Parameters, average_draws, count_draws, select_draws
 
@@ -118,17 +118,20 @@ class Resampler:
     def _quadrature_error(self, proposal: Sampler, *problems: tuple[Likelihood, Question]) -> Array:
         """By subject: how far the first problem's answers lie from the second's, on a few particles."""
         parameters = select_draws(self.parameters, slice(2))
-        effects, log_density = proposal.probes(problems[0][0], parameters, EFFORTS[0][1], self.seed)
+        markers = replace(problems[0][0], exposures=())
+        effects, log_weights = proposal.probes(markers, parameters, EFFORTS[0][1], self.seed)
         answers = []
         for likelihood, question in problems:
-            weights = _normalise(likelihood.log_joint(parameters, effects) - log_density)
+            with np.errstate(all="ignore"):
+                lived = sum(part.cumulative(parameters, effects)[:, 0] for part in likelihood.exposures)
+            weights = _normalise(np.fmax(log_weights - lived, -np.inf))
             answers.append(_average(weights, _evaluate(question, parameters, effects)))
         return (abs(answers[0] - answers[1]) / np.maximum(abs(answers[1]), 1)).mean(axis=2).max(axis=1, initial=0)
 
     def _escalate(
         self, chosen: Array, proposal: Sampler, likelihood: Likelihood, question: Question
     ) -> Iterator[Particles]:
-        rows = likelihood.rows + question.rows + 2 * count_effects(likelihood)
+        rows = rows_at_once(likelihood) + question.rows
         for multiple, particles in EFFORTS:
             parameters, retry = select_draws(self.parameters, slice(multiple * self.draws)), []
             for chunk in chunks(chosen, rows[chosen] * particles * multiple * self.draws):

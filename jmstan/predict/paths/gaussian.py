@@ -9,8 +9,10 @@ from scipy.linalg import lapack
 
 from jmstan.model.drift import Drift
 from jmstan.model.likelihood import MarkerTerm
-from jmstan.model.signals import LinearSignal
-from jmstan.support.arrays import Array, Parameters, count_draws, stack
+from jmstan.predict.paths.terms import Terms, Visits
+from jmstan.support.arrays import Array, Parameters, count_draws
+
+NEGLIGIBLE = np.finfo(float).eps
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,14 @@ class Quadratic:
     precision: Array
 
     @classmethod
-    def zero(cls, draws: int, size: int) -> Quadratic:
-        return cls(np.zeros(draws), np.zeros((draws, size)), np.zeros((draws, size, size)))
+    def of(cls, terms: Terms, parameters: Parameters) -> Quadratic:
+        draws, size = count_draws(parameters), len(terms.columns)
+        exact = cls(np.zeros(draws), np.zeros((draws, size)), np.zeros((draws, size, size)))
+        for drift, count, end in zip(terms.drifts, terms.known, np.cumsum(terms.known), strict=True):
+            exact.add_walk(drift, np.arange(end - count, end), parameters)
+        for visits in terms.gaussian:
+            exact.add_marker(visits, parameters)
+        return exact
 
     def add_walk(self, drift: Drift, places: Array, parameters: Parameters) -> None:
         """The log density of a path's first values."""
@@ -38,12 +46,8 @@ class Quadratic:
     def add_marker(self, visits: Visits, parameters: Parameters) -> None:
         """The log likelihood of a marker with Gaussian errors."""
         errors, size = Errors.of(visits.term, parameters), len(visits.places)
-        columns = np.empty((len(visits.design), len(self.constant), size + 1))
-        columns[..., :size] = visits.design[:, None]
-        columns[..., size] = visits.term.data.response[:, None] - visits.population(parameters)
-        whitened = errors.innovations(columns)
-        whitened *= errors.variance[..., None] ** -0.5
-        by_draw = whitened.swapaxes(0, 1)
+        residuals = visits.term.data.response[:, None] - visits.population(parameters)
+        by_draw = np.ascontiguousarray(errors.whitened(visits.design, residuals[:, None]).transpose(2, 0, 1))
         sums = by_draw.mT @ by_draw
         self.precision[:, visits.places[:, None], visits.places] += sums[:, :size, :size]
         self.linear[:, visits.places] += sums[:, size, :size]
@@ -53,24 +57,6 @@ class Quadratic:
         """(draws, particles) from (draws, size, particles)."""
         slope = self.linear[:, :, None] - self.precision @ points / 2
         return self.constant[:, None] + np.einsum("dzp,dzp->dp", slope, points)
-
-
-@dataclass(frozen=True)
-class Visits:
-    """One subject's values of a marker, whose trajectory is the population's plus `design` times some unknowns."""
-
-    term: MarkerTerm
-    design: Array
-    places: Array  # of those unknowns, among the subject's
-
-    @property
-    def is_gaussian(self) -> bool:
-        return self.term.family.is_gaussian and not self.term.data.censoring.any()
-
-    def population(self, parameters: Parameters) -> Array:
-        """(visits, draws)."""
-        assert isinstance(self.term.signal, LinearSignal)
-        return self.term.signal.fixed @ stack(parameters, self.term.signal.coefficients)
 
 
 @dataclass(frozen=True)
@@ -97,16 +83,24 @@ class Errors:
         variance, gain, _ = lapack.dpttrf(np.append(1, diagonal), (-noise[:, None] * carried).ravel())
         return cls(carried.T, gain.reshape(carried.shape).T, variance[1:].reshape(carried.shape).T, noise)
 
-    def innovations(self, errors: Array) -> Array:
-        """In place: each of (visits, draws, columns) less its expectation given the earlier ones."""
-        if self.carried.any():
-            errors[1:] -= self.carried[1:, :, None] * errors[:-1]
-            for gain, before, row in zip(self.gain[1:, :, None], errors[:-1], errors[1:], strict=True):
-                row -= gain * before
-        return errors
+    def whitened(self, design: Array, errors: Array) -> Array:
+        """The standardised innovations of (visits, columns) that all draws share, then of (visits, columns, draws)."""
+        scale, size = self.variance**-0.5, design.shape[1]
+        result, before = np.empty((len(design), size + errors.shape[1], scale.shape[1])), np.arange(len(design)) - 1
+        mix = np.stack([scale, -scale * self.carried], axis=1)
+        np.matmul(np.stack([design, design[before]], axis=2), mix, out=result[:, :size])
+        result[:, size:] = mix[:, :1] * errors + mix[:, 1:] * errors[before]
+        gains = self.gain * scale / scale[before]
+        if scale.shape[1] == 1:
+            bands = np.array([np.ones(len(gains)), np.roll(gains[:, 0], -1)])
+            return lapack.dtbtrs(bands, result[..., 0], uplo="L")[0][..., None]
+        # A visit long after the last one has nothing to take from it.
+        for row in np.flatnonzero(abs(gains).max(axis=1) > NEGLIGIBLE).tolist():
+            result[row] -= gains[row] * result[row - 1]
+        return result
 
     def last_transient(self, errors: Array) -> tuple[Array, Array]:
         """Its mean and variance at the last visit, given (visits, particles, draws) errors."""
-        to_noise = self.noise / self.variance[-1]
-        surprise = self.innovations(errors.swapaxes(1, 2).copy())[-1].T
-        return errors[-1] - to_noise * surprise, self.noise * (1 - to_noise)
+        surprise = self.whitened(np.empty((len(errors), 0)), errors)[-1]
+        mean = errors[-1] - self.noise / np.sqrt(self.variance[-1]) * surprise
+        return mean, self.noise * (1 - self.noise / self.variance[-1])

@@ -6,19 +6,20 @@ both readings of a stray value under t errors (an outlier, or a turn of the path
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from jmstan.components.effects import EffectsDistribution
-from jmstan.predict.paths.gaussian import Quadratic, Visits
+from jmstan.predict.paths.gaussian import Quadratic
+from jmstan.predict.paths.terms import Terms, Visits
 from jmstan.support.arrays import Array, Parameters
 from jmstan.support.newton import maximise
 
 ROUNDS = 8
 DAMPING = 0.6  # all sites move at once, so each goes only part of its way
+MOST_EXPECTED = 1e6  # events at a node. Only the match is capped, to keep its matrices regular
 GRID = np.linspace(-5, 5, 21)  # in SDs
 NEWTON_STEPS, TOLERANCE = 50, 0.05  # the second is in SDs
 
@@ -80,6 +81,15 @@ class Hazards:
     expected: Array
     slopes: Array
 
+    @classmethod
+    def of(cls, terms: Terms, guide: Parameters) -> Hazards:
+        none = np.zeros((0, len(terms.columns)))
+        events, slopes = (
+            np.vstack([none, *(x.slopes(guide) for x in parts)]) for parts in (terms.events, terms.exposures)
+        )
+        expected = np.concatenate([np.empty(0), *(part.expected(guide)[:, 0] for part in terms.exposures)])
+        return cls(events.sum(axis=0), np.minimum(abs(expected), MOST_EXPECTED), slopes)
+
     def climb(self, linear: Array, precision: Array, point: Array) -> tuple[Array, Array, Array]:
         """The mode of this plus a quadratic, and the linear term and precision of its expansion there."""
 
@@ -116,15 +126,9 @@ class Match:
     mode: Array
 
     @classmethod
-    def of(
-        cls,
-        exact: Quadratic,
-        others: Sequence[Visits],
-        hazards: Hazards,
-        distribution: EffectsDistribution,
-        guide: Parameters,
-    ) -> Match:
-        size, sites = exact.linear.shape[1], tuple(Sites.at_values(visits, guide) for visits in others)
+    def of(cls, terms: Terms, guide: Parameters) -> Match:
+        exact, hazards, distribution = Quadratic.of(terms, guide), Hazards.of(terms, guide), terms.distribution
+        size, sites = len(terms.columns), tuple(Sites.at_values(visits, guide) for visits in terms.others)
         nothing, ordinary = (np.zeros(size), np.zeros((size, size))), slice(size - len(distribution), size)
         match = cls(sites, distribution, 1.0, *nothing, np.zeros(size))
         for left in reversed(range(ROUNDS if sites or distribution.df(guide) is not None else 1)):

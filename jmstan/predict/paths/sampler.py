@@ -11,8 +11,10 @@ from scipy import special
 from jmstan.model.drift import Drift
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.likelihood import Likelihood
-from jmstan.predict.particles import CELLS, DF, Randomness
+from jmstan.predict.particles import CELLS, DF, Randomness, has_heavy_tails
+from jmstan.predict.paths.matching import Match
 from jmstan.predict.paths.subject import Subject
+from jmstan.predict.paths.terms import by_subject
 from jmstan.support.arrays import Array, Parameters, batches, count_draws, select_draws
 from jmstan.support.errors import InputError
 
@@ -41,7 +43,8 @@ class PathSampler:
 
     @classmethod
     def of(cls, likelihood: Likelihood, guide: Parameters) -> PathSampler:
-        subjects = tuple(Subject.of(likelihood.subset(one), guide) for one in np.arange(likelihood.size)[:, None])
+        is_heavy = has_heavy_tails(likelihood)
+        subjects = tuple(Subject(terms, Match.of(terms, guide), is_heavy) for terms in by_subject(likelihood))
         return cls(subjects, likelihood.drifts, len(likelihood.distribution), guide)
 
     def subset(self, chosen: Array) -> PathSampler:
@@ -55,11 +58,11 @@ class PathSampler:
     def modes(self) -> Array:
         return self._at_modes(self.guide, self._blank(1, 1))[:, :, 0, 0]
 
-    def probes(self, likelihood: Likelihood, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
+    def probes(self, markers: Likelihood, parameters: Parameters, particles: int, seed: int) -> tuple[Array, Array]:
         """The most probable past with several futures."""
         noise = self._noise(particles, count_draws(parameters), seed)[:, :-DF]
         effects = self._at_modes(parameters, noise)
-        return effects, np.maximum(likelihood.log_joint(parameters, effects), -1e300)
+        return effects, np.zeros((len(effects), *effects.shape[2:]))
 
     def draw(
         self, likelihood: Likelihood, parameters: Parameters, particles: int, source: Randomness, future: bool = True
@@ -71,11 +74,11 @@ class PathSampler:
         )
         effects = self._noise(particles, draws, source) if is_seed or future else self._blank(particles, draws, DF)
         for place, subject in enumerate(self.subjects):
-            rng, columns = np.random.default_rng(source), np.r_[subject.columns, -DF:0][: subject.noises]
+            rng, columns = np.random.default_rng(source), np.r_[subject.terms.columns, -DF:0][: subject.noises]
             noise = effects[place, columns] if is_seed else rng.standard_normal((len(columns), particles, draws))
             for some in batches(draws, max(4 * CELLS // subject.cells(particles), 1)):
                 span = slice(some[0], some[-1] + 1)
-                effects[place, subject.columns, :, span], log_weights[place, :, span] = subject.draw(
+                effects[place, subject.terms.columns, :, span], log_weights[place, :, span] = subject.draw(
                     select_draws(parameters, span), noise[..., span], rng
                 )
         effects = effects[:, :-DF]
@@ -83,7 +86,7 @@ class PathSampler:
 
     def _at_modes(self, parameters: Parameters, noise: Array) -> Array:
         for place, subject in enumerate(self.subjects):
-            noise[place, subject.columns] = subject.match.mode[:, None, None]
+            noise[place, subject.terms.columns] = subject.match.mode[:, None, None]
         return self._continued(parameters, noise)
 
     def _continued(self, parameters: Parameters, effects: Array) -> Array:
@@ -91,7 +94,7 @@ class PathSampler:
         for number, drift in enumerate(self.drifts):
             decay, sd = drift.steps(parameters)
             for subject, path in zip(self.subjects, effects[:, drift.effects], strict=True):
-                known = subject.known[number]
+                known = subject.terms.known[number]
                 path[known:] *= sd[known:, None]
                 for k in range(max(known, 1), len(drift)):
                     path[k] += decay[k] * path[k - 1]

@@ -1,0 +1,145 @@
+"""One subject's likelihood as dense matrices on its unknowns: its paths as far as its data reach, then its effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jmstan.components.effects import EffectsDistribution
+from jmstan.model.drift import Drift
+from jmstan.model.hazard import HazardAt
+from jmstan.model.likelihood import Likelihood, MarkerTerm
+from jmstan.model.signals import LinearSignal
+from jmstan.predict.particles import chunks, count_effects
+from jmstan.support.arrays import Array, Parameters, stack
+
+_NO_EFFECTS = np.zeros((1, 0, 1, 1))
+
+
+@dataclass(frozen=True)
+class Visits:
+    """A marker's values, whose trajectory is the population's plus `design` times the unknowns at `places`."""
+
+    term: MarkerTerm
+    design: Array
+    places: Array
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.term.family.is_gaussian and not self.term.data.censoring.any()
+
+    def population(self, parameters: Parameters) -> Array:
+        """(visits, draws)."""
+        assert isinstance(self.term.signal, LinearSignal)
+        return self.term.signal.fixed @ stack(parameters, self.term.signal.coefficients)
+
+    def log_likelihood(self, parameters: Parameters, unknowns: Array) -> Array:
+        """(particles, draws) from (unknowns, particles, draws)."""
+        mean = np.tensordot(self.design, unknowns[self.places], 1) + self.population(parameters)[:, None]
+        return self.term.family.log_likelihood(self.term.data, mean, parameters, 1)[0]
+
+
+@dataclass(frozen=True)
+class HazardPoints:
+    """A hazard at nodes or at an event. Its log is the population's plus each coefficient times its loadings."""
+
+    population: HazardAt
+    coefficients: tuple[str, ...]
+    loadings: Array  # (points, coefficients, unknowns)
+
+    def slopes(self, guide: Parameters) -> Array:
+        return stack(guide, self.coefficients)[:, 0] @ self.loadings
+
+    def expected(self, parameters: Parameters) -> Array:
+        """(nodes, draws): the population's parts of the cumulative hazard."""
+        return self.population.increments(parameters, _NO_EFFECTS)[:, 0]
+
+    def cumulative(self, parameters: Parameters, unknowns: Array) -> Array:
+        relative = self.population.hazard.baseline.hazard(self._log_relative(parameters, unknowns))
+        return np.maximum(np.einsum("nd,npd->pd", self.expected(parameters), relative), 0)
+
+    def event_terms(self, parameters: Parameters, unknowns: Array) -> Array:
+        return self.population.event_terms(parameters, _NO_EFFECTS)[0] + self._log_relative(parameters, unknowns)[0]
+
+    def _log_relative(self, parameters: Parameters, unknowns: Array) -> Array:
+        return np.tensordot(self.loadings, stack(parameters, self.coefficients)[:, None, None] * unknowns, 2)
+
+
+@dataclass(frozen=True)
+class Terms:
+    distribution: EffectsDistribution
+    drifts: tuple[Drift, ...]
+    known: tuple[int, ...]  # by drift: how many of its path's values the data bear on
+    columns: Array  # of the unknowns, among all effects
+    gaussian: tuple[Visits, ...]
+    others: tuple[Visits, ...]
+    exposures: tuple[HazardPoints, ...]
+    events: tuple[HazardPoints, ...]
+
+    def log_rest(self, parameters: Parameters, unknowns: Array) -> Array:
+        """All of the log density but the Gaussian markers and the walks."""
+        with np.errstate(all="ignore"):
+            total = self.distribution.log_density(parameters, unknowns[None, sum(self.known) :])[0]
+            total = total + sum(visits.log_likelihood(parameters, unknowns) for visits in self.others)
+            total += sum(part.event_terms(parameters, unknowns) for part in self.events)
+            total -= sum(part.cumulative(parameters, unknowns) for part in self.exposures)
+        return np.fmax(total, -np.inf)
+
+
+def by_subject(likelihood: Likelihood) -> Iterator[Terms]:
+    width, drifts, causes = count_effects(likelihood), likelihood.drifts, len(likelihood.exposures)
+    for chunk in chunks(np.arange(likelihood.size), likelihood.rows * width):
+        part = likelihood.subset(chunk)
+        markers = [_split_marker(term, part.size, width) for term in part.markers]
+        hazards = [_split_hazard(hazard, part.size, width) for hazard in (*part.exposures, *part.events)]
+        for subject in range(part.size):
+            visits, points = [each[subject] for each in markers], [each[subject] for each in hazards]
+            loadings = [each.design for each in visits] + [each.loadings.reshape(-1, width) for each in points]
+            used = np.count_nonzero(np.vstack(loadings), axis=0)
+            known = tuple(int(np.flatnonzero(used[drift.effects]).max(initial=-1)) + 1 for drift in drifts)
+            paths = [drift.first_effect + np.arange(count) for drift, count in zip(drifts, known, strict=True)]
+            columns = np.concatenate([*paths, np.arange(len(likelihood.distribution))])
+            visits = [_narrowed(each, columns) for each in visits if len(each.design)]
+            points = [replace(each, loadings=each.loadings[..., columns]) for each in points]
+            yield Terms(
+                likelihood.distribution,
+                drifts,
+                known,
+                columns,
+                tuple(each for each in visits if each.is_gaussian),
+                tuple(each for each in visits if not each.is_gaussian),
+                tuple(each for each in points[:causes] if len(each.loadings)),
+                tuple(each for each in points[causes:] if len(each.loadings)),
+            )
+
+
+def _narrowed(visits: Visits, columns: Array) -> Visits:
+    places = np.flatnonzero(visits.design[:, columns].any(axis=0))
+    return Visits(visits.term, visits.design[:, columns[places]], places)
+
+
+def _split_marker(term: MarkerTerm, size: int, width: int) -> list[Visits]:
+    signal, design = term.signal, np.zeros((len(term.time), width))
+    assert isinstance(signal, LinearSignal)
+    design[:, signal.effects] = signal.random
+    if signal.path:
+        design[:, signal.path.effects] = signal.path.loadings.toarray()
+    bare = replace(term, signal=replace(signal, path=None))
+    return [Visits(bare.take(rows, 0 * rows), design[rows], np.arange(width)) for rows in _rows(signal.subject, size)]
+
+
+def _split_hazard(hazard: HazardAt, size: int, width: int) -> list[HazardPoints]:
+    predictor = hazard.predictor
+    names = tuple(dict.fromkeys(name for name, _ in (*predictor.shares, *predictor.paths)))
+    loadings = np.empty((len(hazard.points), len(names), width))
+    for place, unit in enumerate(np.eye(len(names))):
+        loadings[:, place] = predictor.effect_slopes(dict(zip(names, unit, strict=True)), np.zeros((size, width)))
+    bare = replace(hazard, predictor=replace(predictor, loadings=predictor.loadings[:, :0], shares=(), paths=()))
+    by_rows = enumerate(_rows(predictor.subject, size))
+    return [HazardPoints(bare.subset(np.array([subject])), names, loadings[rows]) for subject, rows in by_rows]
+
+
+def _rows(subject: Array, size: int) -> list[Array]:
+    return np.split(np.arange(len(subject)), np.searchsorted(subject, np.arange(1, size)))
