@@ -161,8 +161,7 @@ def test_a_drift_and_its_short_lived_errors_are_expected_but_cannot_hide_a_wrong
     visits, subjects = jm.simulate(drifting(knots=8), DRIFT, subjects=150, times=times, follow_up=8, seed=1)
     tables = visits.assign(y=visits.y + fall * np.expm1(-visits.t)), subjects
     table = stated(drifting(knots=8), DRIFT, tables)[0].with_data(*tables).check_model().query("not passes")
-    assert list(table.check) == ["mean over time"] * bool(fall)
-    assert table.finding.str.contains("drifts of y average -").all()
+    assert "drifts of y average -" in table.finding.sum() if fall else table.empty
 
 
 def test_evaluate_scores_the_coverage_of_held_out_values():

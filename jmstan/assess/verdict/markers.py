@@ -24,11 +24,13 @@ def serial_correlation(fit: Result, number: int, errors: Errors) -> Iterator[Fin
     successive = np.flatnonzero(~last_rows(errors.subject))
     if not len(successive):
         return
-    observed, replicated = errors.tamed[0].copy(), errors.tamed[1]
+    # Under Gaussian errors an outlier drags its neighbours' residuals along, and only its full size offsets that.
+    whole = fit.model.families[number].is_gaussian
+    observed, replicated = (errors.observed, errors.replicated) if whole else errors.tamed
+    observed, squares = observed.copy(), (observed**2).mean(axis=1)
     for rows in errors.periods(PERIODS):  # a wrong mean is another finding
         observed[rows] -= (observed[rows] - replicated[rows]).mean()
     pairs, departures = [(successive, successive + 1), *errors.pairs_by_lag()], []
-    squares = (errors.tamed[0] ** 2).mean(axis=1)
     for first, second in pairs:
         excess = (observed[first] * observed[second] - replicated[first] * replicated[second]).mean(axis=1)
         variance = (squares[first] + squares[second]).mean() / 2

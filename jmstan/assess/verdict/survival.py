@@ -29,7 +29,7 @@ def survival(fit: Result, rng: np.random.Generator) -> Iterator[Finding]:
     at_risk = np.array([[(np.clip(time, x.start, x.stop) - x.start).sum() for time in grid] for x in outcomes])
     for hazard in fit.frozen.hazards:
         events = np.array([_events_by(grid, each, hazard.number) for each in outcomes])
-        edges = _edges(events[0] + events[1:].mean(axis=0))
+        edges = _edges(events[0])
         counts, exposures = np.diff(events[:, edges]), np.diff(at_risk[:, edges])
         # In the observed time at risk. The square root of a count is near Gaussian.
         counts = counts * exposures[0] / np.maximum(exposures, np.finfo(float).tiny)
@@ -56,7 +56,7 @@ def _events_by(times: Array, rows: FollowUp, cause: int) -> Array:
 
 
 def _edges(events: Array) -> Array:
-    """Places on the grid that share the events out evenly. These are the observed and replicated ones together."""
-    count = int(np.clip(events[-1] / 2 // EVENTS_IN_A_PERIOD, 2, PERIODS))
+    """Places on the grid that share the observed events out evenly, and so do not move with the seed."""
+    count = int(np.clip(events[-1] // EVENTS_IN_A_PERIOD, 2, PERIODS))
     inner = abs(events[:, None] - np.linspace(events[0], events[-1], count + 1)[1:-1]).argmin(axis=0)
     return np.unique(np.r_[0, inner, len(events) - 1])
