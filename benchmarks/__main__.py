@@ -16,6 +16,7 @@ PARTS = {
     "jmbayes2-several": partial(fits.against_jmbayes2, "pbc nn markers", "pbc nn competing"),
     "models": fits.models,
     "baselines": fits.baselines,
+    "drift": fits.drifts,
     "curves": fits.curves,
     "prediction": uses.prediction,
     "batch": uses.batch_and_command_line,

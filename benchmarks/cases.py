@@ -79,6 +79,10 @@ def model(case, **options):
         [f"log({marker}) ~ {course} + ({course} | id)"],
         [f"value({marker})"] + [f"slope({marker})"] * ("slope" in words),
     )
+    if "drift" in words:
+        markers[0] += " + drift()"
+    elif "walk" in words:  # the terms of the prototype; the last word is the number of knots
+        markers[0] += f" + drift(knots = {words[-1]}, range = Inf, transient = FALSE)"
     if "markers" in words:
         second, third = ("albumin", "hepato") if name == "pbc" else ("haematocrit", "proteinuria")
         markers += [

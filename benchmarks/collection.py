@@ -46,9 +46,11 @@ def example(name):
         "robust-tn": ("value(bili) + slope(bili)", {"effects": "t", "priors": "asar"}),
         "piecewise": ("value(bili)", {"baseline": "piecewise"}),
         "cox": ("value(bili)", {"baseline": "cox"}),
+        "drift": ("value(bili)", {}),
     }[name]
     event = f"Surv(years, death) ~ trt + age + {links}"
-    model = jm.JointModel("log(bili) ~ year + (year | id)", event, time="year", **options)
+    marker = "log(bili) ~ year + (year | id)" + " + drift(knots = 8)" * (name == "drift")
+    model = jm.JointModel(marker, event, time="year", **options)
     return model, *(table[table.id <= PATIENTS] for table in jm.datasets.pbc())
 
 

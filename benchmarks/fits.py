@@ -18,6 +18,15 @@ def against_prototype():
     return rows
 
 
+def drifts():
+    for name, knots in (("pbc", 12), ("renal", 20)):
+        show("A drift at the defaults", {name: alone(fit, f"{name} nn value drift")})
+        ours = alone(fit, f"{name} nn value walk {knots}", priors="asar")
+        theirs, seconds = prototype(f"{name} {knots}", "drift")
+        row = {"ratio": ours["ESS/s"] / theirs, "prototype ESS/s": theirs, "prototype CPU s": seconds, **ours}
+        show("A random walk with independent errors, beside the prototype", {name: row})
+
+
 def against_jmbayes2(*cases, seeds=1):
     """Effective draws and seconds are each summed over the seeds, as a small ESS is noisy."""
     for case in cases:

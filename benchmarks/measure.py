@@ -51,9 +51,9 @@ def fit(case, save=None, options=None, **model_options):
     }
 
 
-def prototype(case):
+def prototype(case, script="linear"):
     printed = subprocess.run(
-        [sys.executable, shared("spike/linear.py"), *case.split()], capture_output=True, text=True, check=True
+        [sys.executable, shared(f"spike/{script}.py"), *case.split()], capture_output=True, text=True, check=True
     ).stdout
     return float(printed.split()[-1]), float(re.search(r"cpu ([\d.]+) s", printed)[1])
 

@@ -22,7 +22,7 @@ PRESETS = {
     "default": {},
     "asar": {
         "intercept": "cauchy(0, 20)",
-        **dict.fromkeys(["coefficient", "log_rate", "piece", "sigma", "sd"], "cauchy(0, 5)"),
+        **dict.fromkeys(["coefficient", "log_rate", "piece", "sigma", "sd", "drift"], "cauchy(0, 5)"),
         "shape": "log ~ cauchy(0, 5)",
         "df": "uniform(2, 100)",
     },

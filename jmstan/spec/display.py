@@ -15,6 +15,9 @@ def describe_model(model: Specification, with_priors: bool = True) -> str:
         notes = [_distribution(family.name, family.fixed_df), *[f"{family.link} link"] * (not family.is_additive)]
         notes += ["censored"] * marker.censored + ["before follow-up"] * marker.before_followup
         lines.append(f"  marker   {marker.formula}   [{', '.join(notes)}]")
+        if marker.drift:
+            error = "; visits close in time share a transient error" * model.transients[model.marker_list.index(marker)]
+            lines.append(f"           the drift is a random walk, and part of m_{marker.name}(t){error}")
         if isinstance(marker, Curve):
             lines += [f"           {name} ~ {formula}" for name, formula in marker.parameters.items()]
     effects = _distribution(model.effects_distribution.name, model.effects_distribution.df)

@@ -19,6 +19,7 @@ from jmstan.components.effects import DF
 from jmstan.data.cohort import Cohort
 from jmstan.formula.design import Design
 from jmstan.formula.frame import Frame
+from jmstan.model.drift import Drift
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.table import ParameterTable
 from jmstan.spec.markers import Curve
@@ -46,7 +47,6 @@ def plain_program(
 ) -> PlainProgram:
     """It starts at one draw of the parameters and of the (subjects, effects). Raises NotCovered."""
     require(len(frozen.trajectories) == 1, "several markers")
-    require(not frozen.drifts, "a drift")
     require(len(frozen.hazards) == 1, "competing risks")
     require(len(set(table.distribution.blocks)) == 1, "uncorrelated effects")
     require(not cohort.markers[0].measurements.censoring.any(), "detection limits")
@@ -87,16 +87,22 @@ class _Draft:
         )
         self.data |= {"t": self.visits.time, "p": X0.shape[1], "q": q, "X0": X0, "X1": X1}
         self._vector("alpha", part.coefficients)
-        self.inits["own"] = np.column_stack([X0 @ self.inits["alpha"], X1 @ self.inits["alpha"]])[:, :q] + effects
+        self.inits["own"] = (
+            np.column_stack([X0 @ self.inits["alpha"], X1 @ self.inits["alpha"]])[:, :q] + effects[:, :q]
+        )
         self._covariance("b", covariance)
         self.data["alpha_centring"] = self.priors.centring(part.coefficients)
         self.data["alpha_prior"] = self.priors.student_t(part.coefficients)
         self._scale_priors()
         coefficients = self._regression("eta", [Value(0), Slope(0)], [self.data["y"].mean(), 0.0])
         kind, is_robust = self.hazard.baseline.kind, "t" in (self.errors, self.effects_kind)
+        require(not self.trajectory.drift or kind == "weibull", f"a drift with the {kind} baseline")
+        require(not self.trajectory.drift or not is_robust, "a drift with t distributions")
         if kind == "weibull":
             self._weibull(coefficients)
             self._rate_priors(self.hazard.baseline_names[0][:1])
+            if self.trajectory.drift:
+                return self._drift(self.trajectory.drift, effects[:, q:])
             self._rule(WEIBULL_NODES, CROWDING)
             return self._robust() if is_robust else "gaussian.stan"
         require(kind in ("piecewise", "cox"), f"the {kind} baseline")
@@ -210,6 +216,26 @@ class _Draft:
                 self.inits[symbol] = [(lower + upper) / 2]
             self.inits[weight] = np.zeros(count * is_t)
         return "robust.stan"
+
+    def _drift(self, drift: Drift, path: Array) -> str:
+        """A `path` without columns starts at zero."""
+        if not (transient := drift.transient) or drift.fixed_range:
+            raise NotCovered("a drift with a fixed range or without a transient")
+        symbols = {"tau": drift.name, "rho": drift.range_name, "share": transient.share_name, "r": transient.range_name}
+        for symbol, name in symbols.items():
+            self._scalar(symbol, name)
+        rho, share, r = (self.priors.row(symbols[symbol]) for symbol in ("rho", "share", "r"))
+        is_uniform = share.prior and share.prior.family == "uniform" and not share.lower
+        require(is_uniform, f"the prior {self.priors.table.described[share.name]} for {share.name}")
+        self.data |= {"K": len(drift), "knot": drift.knots, "tau_prior": self.priors.student_t([drift.name])}
+        self.data["log_range_prior"] = self.priors.student_t([rho.name, r.name], "log")
+        self.data |= {"least_rho": rho.lower, "r_bounds": [r.lower, r.upper], "most_share": share.upper}
+        self._rule(PIECE_NODES, CROWDING)
+        walk = np.pad(path, ((0, 0), (1, len(drift) - path.shape[1])))
+        decay = np.exp(-np.diff(drift.knots) / self.inits["rho"])
+        sd = self.inits["tau"] * np.sqrt(self.inits["rho"] / 2 * (1 - decay**2))
+        self.inits["shock"] = (walk[:, 1:] - decay * walk[:, :-1]) / sd
+        return "drift.stan"
 
     def _piecewise(self, coefficients: list[str]) -> str:
         (log_rates,), cut = self.hazard.baseline_names, self.hazard.baseline.breaks

@@ -64,6 +64,7 @@ COVERED = {
             "age + value(bili)", baseline="cox", priors={"baseline.increments": "gamma_process(2, 0.01)"}
         ),
     },
+    "drift": {"late entry": late_entry(f"age + {BOTH}", f"{LINE} + drift(knots = 3)")},
     "nonlinear": {
         "default priors": jm.datasets.perfusion_model(),
         "murawska's priors": jm.datasets.perfusion_model("age", priors="murawska"),
@@ -93,6 +94,9 @@ def latent_given_the_rest(file, posterior, parameters, effects, values, data, la
         typical = data["typical"] @ np.r_[values["omega"], values["eta"]]
         values["level"] = np.log(jumps) + parameters["baseline.log_offset"] + typical
         return (stats.gamma.logpdf(np.exp(latent), shape, scale=1 / shape) + latent).sum()
+    if file == "drift.stan":
+        values["shock"][data["knot"][:-1] >= data["T"][:, None]] = latent
+        return stats.norm.logpdf(latent).sum()
     total = 0.0
     if file == "robust.stan":
         log_v, log_w = np.split(latent, [len(values["scaled_log_V"])])
@@ -139,7 +143,7 @@ def test_log_density_differences_agree_with_the_fast_program(file, model):
             fast.append(target.gradients(point[None, :size])[0][0])
             gaps.append(fast[-1] + conditional - program.log_prob_grad(position)[0] - jacobian)
     assert np.ptp(fast) > 0.1
-    assert np.ptp(gaps) < 1e-4
+    assert np.ptp(gaps) < (0.01 if posterior.drifts else 1e-4)  # a transient's sums are interpolated
 
 
 def example(file):
@@ -155,7 +159,8 @@ def event_model(file, data, draw, i):
     else:
         start, slope = np.array([data["X0"][i], data["X1"][i]]) @ draw("alpha") + draw("b")[i]
         value_eta, slope_eta = [*draw("eta"), 0.0][:2]
-        trajectory = lambda t: start + slope * t  # noqa: E731
+        knots, walk = (data["knot"], draw("W")[i]) if file == "drift.stan" else ([0], [0])
+        trajectory = lambda t: start + slope * t + np.interp(t, knots, walk)  # noqa: E731
         relative = lambda t: np.exp(linear + value_eta * trajectory(t) + slope_eta * slope)  # noqa: E731
     if file == "cox.stan":
         steps = dict(zip(data["s"], np.exp(draw("log_dLambda")) * relative(np.array(data["s"])), strict=True))
@@ -166,7 +171,11 @@ def event_model(file, data, draw, i):
             return np.exp(draw("log_lambda")[np.sum(t > np.array(data["cut"]))]) * relative(t)
         return np.exp(draw("log_lambda")) * draw("nu") * t ** (draw("nu") - 1) * relative(t)
 
-    return trajectory, hazard, lambda low, high: integrate.quad(hazard, low, high, points=data.get("cut"))[0]
+    return (
+        trajectory,
+        hazard,
+        lambda low, high: integrate.quad(hazard, low, high, points=data.get("cut", data.get("knot")))[0],
+    )
 
 
 @pytest.mark.parametrize("file", PROGRAMS)
@@ -184,6 +193,10 @@ def test_generated_quantities_follow_their_formulas_on_the_example_data(file):
         errors = stats.t(draw("delta")[0]) if file == "robust.stan" else stats.norm()
         residuals = data["y"][own] - trajectory(data["u" if file == "nonlinear.stan" else "t"][own])
         expected = (errors.logpdf(residuals / draw("sigma")) - np.log(draw("sigma"))).sum() - cumulative(0, stop)
+        if file == "drift.stan":
+            near = draw("share") * np.exp(-abs(data["t"][own, None] - data["t"][own]) / draw("r"))
+            covariance = draw("sigma") ** 2 * (near + (1 - draw("share")) * np.eye(own.sum()))
+            expected = stats.multivariate_normal(cov=covariance).logpdf(residuals) - cumulative(0, stop)
         expected += np.log(hazard(stop)) if data["event"][i] else 0
         assert draw("log_lik")[i] == pytest.approx(expected, rel=1e-6)
         if i + 1 == data["who"]:
