@@ -102,7 +102,13 @@ class Evaluation:
             f"In {len(modelled)} of {len(self.keys)} windows the censoring weights come from a Cox model of leaving. "
             "They assume that it depends only on the risk, the covariates and the marker values seen so far."
         )
-        return (*self.cohort_notes, *[weighted] * bool(modelled), *left_out)
+        stranded = (
+            f"{_place(*key)}: at one end of {window.stranded}, hardly anybody is followed to the horizon. Others with "
+            "the same risk stand in for them, which the data cannot check. A shorter horizon would not need that."
+            for key, window in self._windows.items()
+            if window.stranded
+        )
+        return (*self.cohort_notes, *stranded, *[weighted] * bool(modelled), *left_out)
 
     @property
     def models(self) -> list[str]:

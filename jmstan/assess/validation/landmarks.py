@@ -11,7 +11,7 @@ import pandas as pd
 
 from jmstan.data.cohort import Cohort
 from jmstan.data.groups import by_subject
-from jmstan.data.sources import Tables, Visits, open_tables
+from jmstan.data.sources import Tables, Visits, open_tables, visit_frames
 from jmstan.formula.syntax import names_in
 from jmstan.predict.cases import Landmarks, read_times
 from jmstan.spec.model import Specification
@@ -108,8 +108,7 @@ def open_with(model: Specification, visits: Visits, subjects: Any, *options: Any
 
 def _is_word(model: Specification, tables: Tables, landmark: str) -> bool:
     """A column of that name comes first, unless it is the entry, of which start-stop rows have several."""
-    visits, subjects = tables
-    frames = [subjects, *(visits.values() if isinstance(visits, Mapping) else [visits])]
+    frames = [tables[1], *visit_frames(tables[0])]
     is_column = any(landmark in table.columns for table in frames if table is not None)
     entry = model.causes[0].entry
     is_entry = entry is not None and landmark == ENTRY and names_in(entry) == (ENTRY,)
@@ -117,9 +116,7 @@ def _is_word(model: Specification, tables: Tables, landmark: str) -> bool:
 
 
 def _hindsight(cohort: Cohort, times: Array) -> tuple[str, ...]:
-    final = np.full(len(cohort), -np.inf)
-    for visits in (visits for visits in cohort.markers if not visits.before_followup):
-        np.maximum.at(final, visits.frame.subject, visits.time)
+    final = cohort.last_visits()
     is_final = at_most(final, times) & at_most(times, final) & ~at_most(times, cohort.follow_up.entry)
     note = (
         "Most of these landmarks are the subjects' final visits. Unless visits were meant to stop there, that is "

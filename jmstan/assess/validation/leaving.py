@@ -25,6 +25,9 @@ from jmstan.support.errors import InputError, check_names
 
 Weights: TypeAlias = BySubject | pd.DataFrame | None
 AUTO, COX, KAPLAN_MEIER = METHODS = ("auto", "cox", "kaplan-meier")
+# A group is stranded if at most FOLLOWED of its members without an event reach the horizon, while its censored ones
+# are at least LEAST_SHARE of all at risk, and LEAST_COUNT. Groups are the highest and lowest tenth of a covariate.
+FOLLOWED, LEAST_SHARE, LEAST_COUNT = 0.02, 0.05, 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Course:
     ids: pd.Index
     keys: Array  # sorted `pairs` of subject and time
     values: Array
+    covariate: str  # empty for a marker
 
     def after(self, subject: Array, time: Array) -> Array:
         """The place of each subject's first change after its time."""
@@ -73,9 +77,9 @@ class Leaving:
         tracks, always = _model_tracks(model, cohort), np.full(len(cohort), -np.inf)
         for name in columns:
             values = by_subject("censoring", name, tables, cohort.ids, model.id)
-            tracks += [Track(np.arange(len(cohort)), always, x) for x in as_features(values)]
-        tracks = [track for track in tracks if len(track.subject)]
-        return cls(method, tuple(Course(cohort.ids, pairs(t.subject, t.time), np.asarray(t.values)) for t in tracks))
+            tracks += [(name, Track(np.arange(len(cohort)), always, x)) for x in as_features(values)]
+        courses = (Course(cohort.ids, pairs(t.subject, t.time), np.asarray(t.values), name) for name, t in tracks)
+        return cls(method, tuple(course for course in courses if len(course.keys)))
 
     @classmethod
     def combine(cls, parts: Sequence[Leaving]) -> Leaving:
@@ -85,16 +89,31 @@ class Leaving:
             raise InputError("Evaluations can be combined only if they have the same censoring= and weights=.")
         return replace(first, courses=tuple(course for part in parts for course in part.courses))
 
-    def weighting(
-        self, window: Window, name: Name, horizon: float, ids: pd.Index, start: Array, risks: Array
-    ) -> SubjectWeights | None:
-        """None stands for Kaplan-Meier's. `start` is each row's landmark, and `risks` has a column for each model."""
+    def weighted(self, window: Window, name: Name, horizon: float, ids: pd.Index, start: Array, risks: Array) -> Window:
+        """`start` is each row's landmark, and `risks` has a column for each model."""
         if window.obstacle:
-            return None
+            return window
         if self.given is not None:
-            return SubjectWeights.given(self.given[name, horizon].reindex(ids).to_numpy(float), window.censored)
+            weights = self.given[name, horizon].reindex(ids).to_numpy(float)
+            return replace(window, weighting=SubjectWeights.given(weights, window.censored))
         if self.method == KAPLAN_MEIER or not window.censored.any():
-            return None
+            return window
+        covariates = [(c.covariate, c.at(c.ids.get_indexer(ids), start)) for c in self.courses if c.covariate]
+        stranded = next((what for what, x in [*covariates, ("the landmark", start)] if _strands(window, x)), "")
+        if stranded:
+            # No weight can make up for a group without survivors. Others with the same risk come closest to them.
+            periods = Periods(np.arange(len(ids)), start, cloglog(risks))
+        else:
+            known = self._known(ids, start, horizon)
+            row, time = known.subject, known.time
+            # A value from the very visit at which a subject leaves is known when it leaves.
+            clock = time * (1 - ROUND_OFF) - start[row] * isinstance(name, str)
+            periods = Periods(row, clock, np.column_stack([known.features, start[row], cloglog(risks)[row]]))
+        weighting = CoxWeights.of(window.ranked, window.censored, periods, always=self.method == COX)
+        return replace(window, weighting=weighting, stranded=stranded)
+
+    def _known(self, ids: pd.Index, start: Array, horizon: float) -> Periods:
+        """The courses' values at each landmark, and again at every change within the window."""
         subjects = [course.ids.get_indexer(ids) for course in self.courses]
         changes = [pairs(np.arange(len(ids)), start)]
         for course, subject in zip(self.courses, subjects, strict=True):
@@ -103,25 +122,34 @@ class Leaving:
         moments = np.unique(np.concatenate(changes))
         row, time = moments.real.astype(int), moments.imag
         known = [course.at(subject[row], time) for course, subject in zip(self.courses, subjects, strict=True)]
-        features = np.column_stack([*known, start[row], cloglog(risks)[row]])
-        # A value from the very visit at which a subject leaves is known when it leaves.
-        periods = Periods(row, time * (1 - ROUND_OFF) - start[row] * isinstance(name, str), features)
-        return CoxWeights.of(window.ranked, window.censored, periods, always=self.method == COX)
+        return Periods(row, time, np.reshape(known, (len(known), len(row))).T)
 
 
-def _model_tracks(model: Specification, cohort: Cohort) -> list[Track]:
+def _strands(window: Window, values: Array) -> bool:
+    if not (known := np.isfinite(values)).any():
+        return False
+    low, high = np.quantile(values[known], [0.1, 0.9], method="nearest")
+    for group in (values <= low, values >= high):
+        censored, survivors = (group & window.censored).sum(), (group & ~window.within).sum()
+        is_large = censored >= max(LEAST_COUNT, LEAST_SHARE * len(group))
+        if is_large and not group.all() and survivors <= FOLLOWED * (censored + survivors):
+            return True
+    return False
+
+
+def _model_tracks(model: Specification, cohort: Cohort) -> list[tuple[str, Track]]:
     """The event's covariates, and each marker's last two values."""
     tracks = []
     for name, track in cohort.event_covariates.tracks.items():
         use, column = model.uses[name], pd.Series(track.values)
         if use.logged and pd.api.types.is_numeric_dtype(column) and (column > 0).all():
             column = pd.Series(np.log(column))
-        tracks += [replace(track, values=values) for values in as_features(column, bool(use.levels))]
+        tracks += [(name, replace(track, values=values)) for values in as_features(column, bool(use.levels))]
     for visits in cohort.markers:
         data, time = visits.measurements, np.where(visits.before_followup, -np.inf, visits.time)
         last = data.response / data.trials
         previous = np.where(first_rows(data.subject), last, np.roll(last, 1))
-        tracks += [Track(data.subject, time, last), Track(data.subject, time, previous)]
+        tracks += [("", Track(data.subject, time, values)) for values in (last, previous)]
     return tracks
 
 

@@ -20,20 +20,18 @@ from jmstan.assess.validation.outside import check_units
 from jmstan.data.cohort import Cohort
 from jmstan.data.reading import Rules, read_cohort
 from jmstan.data.sources import Source, Visits
-from jmstan.formula.frame import name_subjects
+from jmstan.data.training import numeric_columns
 from jmstan.inference.draws import Draws
 from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.model.likelihood import Likelihood
-from jmstan.predict.cases import Cases
 from jmstan.predict.particles import Sampler, particles_by_chunk
 from jmstan.predict.paths.sampler import covering
 from jmstan.predict.proposal import propose
-from jmstan.predict.risk import start_flags
 from jmstan.predict.units import check_visit_times
 from jmstan.support.arrays import Array, Parameters, at_most, average_draws, by_draws, count_draws
-from jmstan.support.errors import InputError
+from jmstan.support.errors import InputError, listing
 from jmstan.support.running import one_blas_thread
 
 # The mean and SD of each normal prior. The mean changes nothing.
@@ -102,11 +100,13 @@ def _read(fit: Result, sources: tuple[Visits, Source | None], rules: Rules) -> t
     check_units(frozen, cohort, rules)
     if rules.check_units:
         check_visit_times(frozen, cohort, rows.exit.max())
-    flags = start_flags(fit, Cases(cohort, np.arange(len(cohort)), rows.exit, rules), 1)
-    if (unusable := flags.withheld[:, 0]).any():
-        raise InputError(
-            f"The fit cannot speak of {name_subjects(cohort.ids[unusable])}: {flags.texts()[unusable][0]}."
-        )
+    for name, values in numeric_columns(cohort).items():
+        limits = frozen.training.layout.range_of(name)
+        if limits and name not in rules.trust and (wild := limits.is_impossible(values)).any():
+            raise InputError(
+                f"{name} holds {listing(f'{x:.4g}' for x in np.unique(values[wild]))}, far outside the training range "
+                f'({limits.seen[0]:.3g} to {limits.seen[1]:.3g}). Correct that, or if it is right pass trust="{name}".'
+            )
     cause = rows.cause * ~_without_hazard(frozen, cohort)
     if not cause.any():
         raise InputError("These subjects have no event to recalibrate by. Check the status column and its coding.")

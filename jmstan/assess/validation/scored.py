@@ -72,8 +72,8 @@ class Scored:
         landmark = own if isinstance(name, str) else name
         window = Window.after(landmark, horizon, seen.time.to_numpy(), status)
         risks = self.risks.filter(models).to_numpy(float)
-        weighting = leaving.weighting(window, name, horizon, ids, np.broadcast_to(landmark, len(ids)), risks)
-        return replace(window, weighting=weighting, subject=None if ids.is_unique else pd.factorize(ids)[0])
+        window = leaving.weighted(window, name, horizon, ids, np.broadcast_to(landmark, len(ids)), risks)
+        return replace(window, subject=None if ids.is_unique else pd.factorize(ids)[0])
 
 
 def commonest(flags: pd.Series, most: int = 3) -> str:

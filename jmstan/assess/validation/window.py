@@ -25,6 +25,7 @@ class Window:
     end: float
     weighting: SubjectWeights | None = None  # in place of Kaplan-Meier's
     subject: Array | None = None  # numbers from 0, if a subject can have several rows
+    stranded: str = ""  # a covariate that marks a group of whom hardly anybody is followed to the end
 
     @classmethod
     def after(cls, landmark: Array | float, horizon: float, time: Array, status: Array) -> Window:
