@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from jmstan.data.cohort import Cohort
-from jmstan.data.groups import by_subject
 from jmstan.data.sources import Tables, Visits, open_tables, visit_frames
+from jmstan.formula.frame import label
 from jmstan.formula.syntax import names_in
-from jmstan.predict.cases import Landmarks, read_times
+from jmstan.predict.cases import LAST, Landmarks, read_landmarks, read_times
 from jmstan.spec.model import Specification
 from jmstan.support.arrays import ROUND_OFF, Array, at_most, pairs
 from jmstan.support.errors import InputError
 
-ENTRY, LAST, OWN = "entry", "last", "own"
+ENTRY, OWN = "entry", "own"
 # Of a subject's visits, one in each of so many parts of the shortest horizon is scored. Closer ones add little.
 PARTS = 5
 # A landmark's name is its time, or a word for the subjects' own.
@@ -36,17 +35,16 @@ class Schedule:
     @classmethod
     def read(cls, model: Specification, tables: Tables, cohort: Cohort, landmark: Landmarks, horizon: Any) -> Schedule:
         horizons, end = read_times("horizon", horizon, positive=True), float(cohort.follow_up.exit.max())
-        if not isinstance(landmark, str | Mapping | pd.Series):
-            return cls(tuple(read_times("landmark", landmark).tolist()), horizons, end)
         if isinstance(landmark, str) and _is_word(model, tables, landmark):
             note = (
                 "Each visit is scored while it is the subject's latest. The final one alone is not, as only later "
                 "events tell that it is final. Counts are of visits; intervals allow for several from one subject."
             )
             schedule = cls((landmark,), horizons, end, notes=(note,) * (landmark == LAST))
+        elif isinstance(given := read_landmarks(model, tables, landmark), np.ndarray):
+            return cls(tuple(given.tolist()), horizons, end)
         else:
-            given = by_subject("landmark", landmark, tables, cohort.ids, model.id)
-            times = read_times("landmark", given.to_numpy(), distinct=False)
+            times = given.loc[cohort.ids.map(label)].to_numpy()
             name = landmark if isinstance(landmark, str) else OWN
             schedule = cls((name,), horizons, end, pd.Series(times, cohort.ids), _hindsight(cohort, times))
         if not len(schedule.cases(cohort)[0]):
