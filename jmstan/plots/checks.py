@@ -121,11 +121,14 @@ def survival_check(fit: Result, *, by: BySubject | None = None, ax: Any = None) 
 
 
 @styled
-def baseline(fits: Fits, *, cumulative: bool = True, ax: Axes | None = None) -> Axes:
-    """The baseline hazard's integral, or the hazard itself, with 95% bands, where anybody was at risk."""
+def baseline(fits: Fits, *, cumulative: bool = True, typical: bool = True, ax: Axes | None = None) -> Axes:
+    """The baseline hazard's integral, or the hazard itself, with 95% bands, where anybody was at risk.
+
+    typical: of a typical subject, as in `Fit.baseline_hazard`; or else with every term at zero.
+    """
     ax, column, number = one_axes(ax), "cumulative" if cumulative else "hazard", 0
     for name, fit in named(fits).items():
-        table = baseline_table(fit)
+        table = baseline_table(fit, typical=typical)
         table.loc[table.flag != "", table.filter(like=column).columns] = np.nan
         for cause, of_cause in _by(table, "cause"):
             for stratum, rows in _by(of_cause, "stratum"):
@@ -134,7 +137,8 @@ def baseline(fits: Fits, *, cumulative: bool = True, ax: Axes | None = None) -> 
                 band(ax, rows.time, rows[column], lower, upper, colour(number), label)
                 number += 1
     ax.set_xlabel(str(fit.model.causes[0].exit))
-    ax.set_ylabel("Cumulative baseline hazard" if cumulative else "Baseline hazard")
+    whose = "of a typical subject" if typical else "with every term at zero"
+    ax.set_ylabel(f"{'Cumulative hazard' if cumulative else 'Hazard'} {whose}")
     legend(ax)
     return ax
 

@@ -24,6 +24,9 @@ _KNOWN: WeakKeyDictionary[Result, pd.DataFrame] = WeakKeyDictionary()
 
 
 def check_model(fit: Result) -> pd.DataFrame:
+    """A loaded fit without its data has the verdict that was saved with it."""
+    if fit.cohort is None and fit.verdict is not None:
+        return fit.verdict.copy()
     if fit not in _KNOWN:
         _KNOWN[fit] = _table(gather_findings(fit))
     return _KNOWN[fit].copy()
