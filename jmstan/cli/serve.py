@@ -6,7 +6,6 @@ import shlex
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,13 +25,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run_server(fit: Fit, given: Namespace) -> None:
-    running = import_module("jmstan.serve.running")
-    app = running.calculator(fit, settings=given.settings, evaluation=given.evaluation, hosts=given.allow_host)
-    running.listen(app, given.host, given.port)
+    from jmstan.serve.running import serve
+
+    serve(fit, given.host, given.port, given.allow_host, settings=given.settings, evaluation=given.evaluation)
 
 
 def store_aggregates(evaluation: Evaluation, fit: Fit, path: str) -> None:
-    import_module("jmstan.serve.aggregates").save_aggregates(evaluation, fit, path)
+    from jmstan.serve.aggregates import save_aggregates
+
+    save_aggregates(evaluation, fit, path)
 
 
 def opening_advice(path: str) -> str:

@@ -1,0 +1,11 @@
+"""Sizes past which a request is refused. docs/calculator.md states them."""
+
+BODY_BYTES = 1_000_000
+PAGE_VISITS = 200
+SUBJECTS = 100
+ROWS = 5000
+COLUMNS = 200
+CELL_CHARACTERS = 200
+TIMES = 100
+RESULT_ROWS = 2000
+CONNECTIONS = 200
