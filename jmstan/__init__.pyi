@@ -22,6 +22,8 @@ from .components.baselines import Weibull as Weibull
 from .data.files.reading import read_table as read_table
 from .inference.options import FitOptions as FitOptions
 from .predict.simulation import simulate as simulate
+from .serve.aggregates import save_aggregates as save_aggregates
+from .serve.running import calculator as calculator
 from .spec.markers import Curve as Curve
 from .spec.markers import Marker as Marker
 from .support.errors import ConvergenceError as ConvergenceError

@@ -5,6 +5,8 @@ from __future__ import annotations
 from argparse import SUPPRESS, Action, ArgumentParser
 from typing import Any
 
+from jmstan.cli import serve
+
 _EXITS = "Exit codes: 0 done, 2 bad input, 3 a fit did not converge, 4 Stan or a worker failed, 130 interrupted."
 _FILES = "CSV, TSV, xlsx (book.xlsx#sheet), Parquet, SAS, Stata or SPSS"
 _MODEL, _FIT = "the model, as a TOML file", "a saved fit"
@@ -33,6 +35,7 @@ def make_parser() -> ArgumentParser:
 
     demo = command("demo", "fit the robust model to the PBC trial and predict for one held-out patient")
     demo.add_argument("-o", "--output", default="jmstan-demo.png", help="the picture (default: %(default)s)")
+    demo.add_argument("--save", default="jmstan-demo.nc", metavar="FIT.nc", help="the fit (default: %(default)s)")
     demo.add_argument("--engine", choices=["stanli", "cmdstan"], default="stanli")
 
     for name, purpose in [
@@ -91,6 +94,7 @@ def make_parser() -> ArgumentParser:
     evaluate.add_argument(
         "--thresholds", nargs="+", type=float, metavar="RISK", help="for net_benefit and classification"
     )
+    evaluate.add_argument("--aggregates", metavar="FILE.json", help="also save what `serve --evaluation` shows")
     _validation(evaluate, required=True)
     _workers(evaluate)
     _output(evaluate)
@@ -109,6 +113,8 @@ def make_parser() -> ArgumentParser:
     recalibrate.add_argument("--seed", type=int, default=SUPPRESS, help="default: the fit's")
     _drop(recalibrate)
     _unit_check(recalibrate, SUPPRESS)
+
+    serve.add_arguments(command("serve", "serve a fit as a risk calculator: a web page and a JSON API", fit=_FIT))
 
     simulate = command("simulate", "simulate a cohort", model=f"{_MODEL}, or {_FIT}")
     simulate.add_argument("--parameters", metavar="FILE", help="a table with the columns parameter and value (or mean)")

@@ -13,6 +13,7 @@ import jmstan as jm
 from jmstan.assess.verdict.table import describe_verdict
 from jmstan.cli.inputs import changes, landmarks, load_fit, picked, reading_options, say, standardised, tables_of
 from jmstan.cli.outputs import save_picture, simulated_paths
+from jmstan.cli.serve import opening_advice, run_server
 from jmstan.data.files.reading import read_table
 from jmstan.data.files.writing import write_table
 from jmstan.data.sources import open_tables
@@ -35,7 +36,12 @@ def demo(given: Namespace) -> None:
     print(f"{fitted}\n\nPatient {DEMO_PATIENT}'s risk of death, as visits arrive:")
     print(risks.round(3).to_string(index=False))
     save_picture(jm.plots.patient(fitted, *patient, landmark=DEMO_LANDMARKS, horizon=DEMO_HORIZON), Path(given.output))
-    print(f"\nThe picture is in {given.output}.")
+    fitted.save(given.save)
+    print(f"\nThe picture is in {given.output}. {opening_advice(given.save)}")
+
+
+def serve(given: Namespace) -> None:
+    run_server(load_fit(given.fit), given)
 
 
 def check(given: Namespace) -> None:
@@ -82,7 +88,10 @@ def predict(given: Namespace) -> None:
 def evaluate(given: Namespace) -> None:
     if given.thresholds and given.table not in ("net_benefit", "classification"):
         raise InputError("--thresholds goes with --table net_benefit or classification.")
-    evaluation = _evaluate(given, _with_training(given))
+    fitted = _with_training(given)
+    evaluation = _evaluate(given, fitted)
+    if given.aggregates:
+        jm.save_aggregates(evaluation, fitted, given.aggregates)
     for note in evaluation.notes:
         say(note)
     table = getattr(evaluation, given.table)

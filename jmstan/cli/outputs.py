@@ -29,20 +29,22 @@ _INPUTS = (
 
 def check_outputs(given: Namespace) -> None:
     """Before any work: the output can be written, and is not an input."""
-    if given.command in ("check", "batch") or not getattr(given, "output", None):
+    if given.command in ("check", "batch"):
         return
+    outputs = [Path(name) for key in ("output", "save", "aggregates") if (name := getattr(given, key, None))]
     inputs = [name for key in _INPUTS for name in np.ravel(getattr(given, key, None) or [])]
     paths = {
         Path(spelling).resolve()
         for name in inputs
         for spelling in (name, name.partition("=")[2], name.partition("#")[0])
     }
-    for output in simulated_paths(given) if given.command == "simulate" else [Path(given.output)]:
+    for output in simulated_paths(given) if given.command == "simulate" else outputs:
         if output.resolve() in paths:
             raise InputError(f"The output {output} is also an input. Choose another name.")
         if output.is_dir() or not output.resolve().parent.is_dir():
             raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
-    if given.command in ("summary", "predict", "evaluate", "compare", "characteristics", "standardise"):
+    writes_table = given.command in ("summary", "predict", "evaluate", "compare", "characteristics", "standardise")
+    if writes_table and given.output:
         check_names("output type", [Path(given.output).suffix.lower()], WRITABLE)
 
 

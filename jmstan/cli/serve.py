@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jmstan.api.fit import Fit
-    from jmstan.assess.validation.evaluation import Evaluation
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,12 +27,6 @@ def run_server(fit: Fit, given: Namespace) -> None:
     from jmstan.serve.running import serve
 
     serve(fit, given.host, given.port, given.allow_host, settings=given.settings, evaluation=given.evaluation)
-
-
-def store_aggregates(evaluation: Evaluation, fit: Fit, path: str) -> None:
-    from jmstan.serve.aggregates import save_aggregates
-
-    save_aggregates(evaluation, fit, path)
 
 
 def opening_advice(path: str) -> str:

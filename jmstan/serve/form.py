@@ -104,7 +104,7 @@ class Form:
         model = self.frozen.model
         if not model.calendar and (not self.unit or any(marker.before_followup for marker in model.marker_list)):
             return None
-        order = self.settings.date_order or (model.calendar and model.calendar.order)
+        order = self.settings.date_order or (model.calendar.order if model.calendar else None)
         return Dates(model.calendar.origin if model.calendar else "origin", self.unit or "", order)
 
     @property

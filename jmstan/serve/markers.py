@@ -64,7 +64,8 @@ class MarkerScale:
         curves = forecast[["median", "lower", "upper", *["predicted_lower", "predicted_upper"] * (not is_share)]]
         curves = curves.to_numpy(float, copy=True)
         if not family.is_additive:
-            ones = Measurements(*np.ones((3, len(curves)), int), np.zeros(len(curves), int))
+            zeros = np.zeros(len(curves), int)
+            ones = Measurements(zeros, zeros, zeros + 1, zeros)  # of one trial each
             curves[:, :3] = np.transpose([family.moments(ones, link, self._guide)[0] for link in curves.T[:3]])
         values, title = data.response / data.trials, self.field.title
         if is_share:
@@ -115,7 +116,7 @@ class MarkerScale:
         return bool(self.trajectory.family.allows(data).all())
 
     def _in_own_unit(self, values: Array) -> Array | None:
-        """Rows of quantiles, or None if the formula's left side cannot be turned back in a way that keeps their order."""
+        """Rows of quantiles, or None if the formula's left side cannot be turned back with their order kept."""
         if is_condition(self.marker.response, ()):
             return None
         # A band may reach below zero on the scale of a root, where no measurement can.
