@@ -33,6 +33,13 @@ def typical_values(frozen: FrozenModel) -> dict[str, float | str]:
     return values
 
 
+def knows_typical(frozen: FrozenModel) -> bool:
+    """A fit of format 1 has a column's median only where its posterior implies one."""
+    layout, uses = frozen.training.layout, frozen.model.uses
+    values = typical_values(frozen).items()
+    return all(layout.range_of(name) or isinstance(x, str) or not uses[name].as_amount for name, x in values)
+
+
 def typical_subject(frozen: FrozenModel) -> Cohort:
     """A cohort of one, who has those values and no visits."""
     columns, ids, first, tracks = frozen.training.layout.columns, pd.Index(["typical"]), np.zeros(1, int), {}

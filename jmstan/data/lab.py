@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from jmstan.data.files.cells import with_numbers
 from jmstan.data.files.frames import VALUE_LABELS, value_labels
 from jmstan.data.labels import nearest_level
 from jmstan.formula.frame import label, name_subjects, spelling
@@ -85,6 +86,10 @@ def _one_marker(
     names = {lab.value: marker.name} | dict.fromkeys(_units(lab, table)[:1], unit_column(marker.name))
     rows = rows.drop(columns=[name for name in (lab.test, *names.values()) if name in rows and name not in names])
     rows = rows.rename(columns=names)
+    if pd.api.types.infer_dtype(rows[marker.name]) == "string":
+        # Other tests' words kept a file's column as text, with its decimal commas.
+        numbers = with_numbers(rows[[marker.name]].reset_index(drop=True), "The lab table", None, [marker.name])
+        rows[marker.name] = numbers[marker.name].array
     if not has_subjects:
         rows = _with_everyone(model, rows, table, chosen)
     rows.attrs = {VALUE_LABELS: {names.get(name, name): x for name, x in table.attrs.get(VALUE_LABELS, {}).items()}}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from jmstan.assess.characteristics import OUTCOME, characteristics
 from jmstan.assess.estimates import Changes, hazard_ratios
 from jmstan.assess.standardised import Standardised
-from jmstan.assess.typical import typical_values
+from jmstan.assess.typical import knows_typical, typical_values
 from jmstan.inference.result import Result
 from jmstan.output.page import Heading, Part
 from jmstan.plots import reporting as plots
@@ -28,7 +28,7 @@ def effect_parts(fit: Result, per: Changes | None, standardised: Standardised | 
         yield ratios.rename_axis("term").reset_index()
     if len(ratios) and not fit.options.prior_only:
         yield "The ratios, with their 95% intervals.", lambda: plots.hazard_ratios(fit, per)
-    if not fit.model.is_binary and not fit.options.prior_only:
+    if not fit.model.is_binary and not fit.options.prior_only and knows_typical(fit.frozen):
         values = (f"{name} {x if isinstance(x, str) else f'{x:.4g}'}" for name, x in typical_values(fit.frozen).items())
         subject = ", ".join([*values, "markers on their mean course"])
         yield f"The cumulative hazard of a typical subject: {subject}.", lambda: baseline(fit)

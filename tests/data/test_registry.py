@@ -85,6 +85,12 @@ def test_dates_as_each_file_type_stores_them(ending, tmp_path):
     assert records(REGISTRY, *paths) == EXPECTED
 
 
+def test_decimal_commas_beside_other_tests_words(tmp_path):
+    lab, subjects = registry_tables()
+    lab.assign(AVAL=lab.AVAL.astype(str).str.replace(".", ",")).to_csv(tmp_path / "lab.csv", sep=";", index=False)
+    assert records(REGISTRY, tmp_path / "lab.csv", subjects) == EXPECTED
+
+
 def test_one_table_keeps_subjects_who_have_only_other_tests():
     (lab, subjects), (visits, timed) = registry_tables(), timed_tables()
     lab = lab[(lab.id != 3) | (lab.PARAMCD == "HBSAG")]

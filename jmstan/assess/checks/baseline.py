@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
-from jmstan.assess.typical import typical_subject, typical_values
+from jmstan.assess.typical import knows_typical, typical_subject, typical_values
 from jmstan.components.baselines import Piecewise, Weibull
 from jmstan.components.baselines.base import Grid
 from jmstan.data.cohort import Cohort
@@ -24,6 +26,13 @@ def baseline_table(fit: Result, at: Times | None = None, typical: bool = True) -
     known = fit.frozen.training
     times = np.linspace(known.entry, known.follow_up, 51)[1:] if at is None else read_times("times", at)
     tables, parameters = [], fit.draws.flat
+    if typical and not knows_typical(fit.frozen):
+        warnings.warn(
+            "This stored fit does not know its covariates' medians, so the baseline is that with every term at zero. "
+            "with_data gives it them.",
+            stacklevel=3,
+        )
+        typical = False
     subject = typical_subject(fit.frozen) if typical else None
     for hazard in fit.frozen.smooth.hazards:
         for stratum, levels in enumerate(hazard.strata):
