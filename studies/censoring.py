@@ -32,9 +32,12 @@ def one_cohort(fit, seed):
 
 if __name__ == "__main__":
     true_fit = with_parameters(MODEL.fit(*whole_cohort(500, 0), **QUICK, cores=1), TRUTH)
-    seeds = range(1, 1 + int(sys.argv[1] if sys.argv[1:] else 60))
+    seeds = range(1, 1 + int(sys.argv[1] if sys.argv[1:] else 40))
     rows = pd.concat(table for seed in seeds for table in one_cohort(true_fit, seed)).reset_index(names="measure")
     truth = rows.measure.map(rows.query("weights == 'nobody leaves'").groupby("measure").estimate.mean())
     rows["covered"], rows["cox"] = truth.between(rows.lower, rows.upper), rows.kind == "Cox"
-    columns = {name: (name, "mean") for name in ("estimate", "se", "covered", "cox")} | {"sd": ("estimate", "std")}
-    print(rows.groupby(["measure", "way", "weights"], sort=False).agg(**columns).sort_index().round(4).to_string())
+    print(f"Nobody leaves:\n{truth.groupby(rows.measure).first().round(3).to_string()}")
+    rows = rows.query("weights != 'nobody leaves'")
+    for values in ("estimate", "covered"):
+        print(f"\n{values}\n{rows.pivot_table(values, 'way', ['measure', 'weights']).round(3).to_string()}")
+    print(f"\nShare with Cox weights\n{rows[rows.weights == 'default'].groupby('way').cox.mean().to_string()}")

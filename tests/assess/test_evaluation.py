@@ -44,6 +44,15 @@ def test_the_default_weights_undo_leaving_that_follows_the_marker(true_fit, way)
     assert (abs(plain.estimate - truth.estimate) / plain.se)[shown].max() > 3
     assert evaluation.frequencies().weights[0] == "Cox" and "They assume" in evaluation.notes[-1]
     assert ("one end of frail" in str(evaluation.notes)) == (way == "late recruits")
+    assert "sure to leave" not in str(evaluation.notes)
+
+
+def test_a_rule_that_makes_everyone_above_a_value_leave_is_pointed_out(true_fit):
+    visits, subjects = whole_cohort(800, 1)
+    leaving = subjects.id.map(visits.query("t > 2 and y > 1.2").groupby("id").t.min())
+    subjects = subjects.assign(years=leaving.fillna(subjects.years), death=subjects.death * leaving.isna())
+    visits = visits[visits.t <= visits.id.map(subjects.set_index("id").years)]
+    assert "all but sure to leave" in str(true_fit.evaluate(visits, subjects, **WINDOW, **ALONE, trust="y").notes)
 
 
 def test_leaving_at_random_keeps_kaplan_meier_unless_a_column_explains_it(true_fit):

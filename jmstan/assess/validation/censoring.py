@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from jmstan.assess.validation.cox_regression import CoxFit, PartialLikelihood, whitening
+from jmstan.assess.validation.cox_regression import CoxFit, NotEstimableError, PartialLikelihood, whitening
 from jmstan.support.arrays import Array, last_rows
 from jmstan.support.errors import InputError
 
@@ -20,6 +20,7 @@ PRIOR_SD = 1.0
 # Nor must one wild value: features count up to this many SDs from their mean.
 FURTHEST = 4.0
 STEPS = 40
+LEAST_SHORTFALL = 0.1
 MOST_LEVELS = 30
 
 
@@ -89,11 +90,24 @@ class CoxWeights(SubjectWeights):
             return None
         leaves = censored[subject] & last_rows(subject)
         cox = PartialLikelihood(features, np.zeros(len(subject)), start[kept], stop[kept], leaves, prior_sd=PRIOR_SD)
-        fit = CoxFit(cox, cox.maximise())
+        try:
+            fit = CoxFit(cox, cox.maximise())
+        except NotEstimableError:
+            raise InputError(
+                'The model of leaving did not converge. Give weights=, or censoring="kaplan-meier".'
+            ) from None
         gain = 2 * (cox.loss(0 * fit.estimate)[0] - cox.loss(fit.estimate)[0])
         if not always and stats.chi2.sf(gain, len(fit.estimate)) > LEVEL:
             return None
         return cls(_weights(fit, subject, exits, censored), fit, subject)
+
+    @cached_property
+    def shortfall(self) -> float:
+        """The share that nobody stands for before rescaling, if that is beyond chance. Some were then sure to leave."""
+        hazard = np.bincount(self.subject, self._relative * self._exposure)
+        raw = np.exp(np.minimum(hazard, np.log(len(hazard)))) * (self.weights > 0)
+        missing = 1 - float(raw.mean())
+        return missing * (missing > max(LEAST_SHORTFALL, 2 * raw.std() / np.sqrt(len(raw))))
 
     def influence(self, terms: Array) -> Array:
         """A subject also acts through its part in the regression."""

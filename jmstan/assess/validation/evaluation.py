@@ -108,7 +108,13 @@ class Evaluation:
             for key, window in self._windows.items()
             if window.stranded
         )
-        return (*self.cohort_notes, *stranded, *[weighted] * bool(modelled), *left_out)
+        certain = (
+            f"{_place(*key)}: about {window.weighting.shortfall:.0%} of those at risk were all but sure to leave. No "
+            "weights can stand in for them, so the scores are biased towards those who stayed."
+            for key, window in self._windows.items()
+            if isinstance(window.weighting, CoxWeights) and window.weighting.shortfall
+        )
+        return (*self.cohort_notes, *stranded, *certain, *[weighted] * bool(modelled), *left_out)
 
     @property
     def models(self) -> list[str]:
