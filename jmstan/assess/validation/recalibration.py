@@ -89,6 +89,7 @@ def recalibrate(fit: Result, sources: tuple[Visits, Source | None], strength: bo
         cohort=None,
         tables=None,
         changes=None,
+        verdict=None,
     )
 
 
