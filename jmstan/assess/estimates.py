@@ -44,7 +44,10 @@ class Change:
         return cls(size, bool(percent))
 
     def __str__(self) -> str:
-        return f"{100 * self.size:+g}%" if self.is_relative else f"{self.size:g}"
+        """Without a leading sign, which a spreadsheet takes for a formula."""
+        if self.is_relative:
+            return f"{100 * abs(self.size):g}% {'rise' if self.size > 0 else 'fall'}"
+        return f"{abs(self.size):g}{' less' * (self.size < 0)}"
 
     def of(self, node: Node, memory: Memory | None, link: str = "identity") -> float | None:
         """What this change in its one column does to an expression, if that is the same from every start."""
@@ -164,9 +167,9 @@ def _step(fit: Result, hazard: Hazard, atom: Atom, key: str, change: Change) -> 
         step = change.of(node, None, trajectory.family.link) if link.is_timed else None
     if step is None:
         raise InputError(
-            f"A change of {change} in {column or key} has no one ratio, as its effect on {atom.name}, which is on the "
-            f'scale of {node}, depends on where it starts. A logged column takes a relative change such as "-30%", and '
-            f"a term takes a number on its own scale: per={{{atom.name!r}: 1}}."
+            f"This change in {column or key} ({change}) has no one ratio, as its effect on {atom.name}, which is on "
+            f"the scale of {node}, depends on where it starts. A logged column takes a relative change such as "
+            f'"-30%", and a term takes a number on its own scale: per={{{atom.name!r}: 1}}.'
         )
     return step
 

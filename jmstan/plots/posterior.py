@@ -77,11 +77,16 @@ def effects(fits: Mapping[str, Result], *, axes: Any = None) -> Array:
 
 
 @styled
-def forest(table: pd.DataFrame, parameters: Sequence[str] | str | None = None, *, axes: Any = None) -> Array:
-    """Means and 95% intervals across the cohorts of a batch's table; by default the associations'.
+def forest(
+    table: pd.DataFrame | Mapping[str, Result], parameters: Sequence[str] | str | None = None, *, axes: Any = None
+) -> Array:
+    """Means and 95% intervals across the cohorts of a batch's table, or fits by name; by default the associations'.
 
     A hollow point is a fit that did not converge.
     """
+    if isinstance(table, Mapping):
+        estimates = {name: fit.estimates.assign(model="", converged=fit.converged) for name, fit in table.items()}
+        table = pd.concat(estimates, names=["cohort", "parameter"]).reset_index()
     table = table.dropna(subset="parameter")
     known = list(table.parameter.unique())
     links = [name for name in known if any(f".{kind}(" in name for kind in ASSOCIATIONS)]

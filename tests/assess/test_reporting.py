@@ -43,7 +43,9 @@ def test_ratios_for_a_stated_change(normal_fit, in_days):
     ]:
         row = fit.hazard_ratios(per={key: change}).loc[f"event.{name}"]
         np.testing.assert_allclose(row[:3].astype(float), expected(fit, name, step), rtol=1e-6)
-        assert row.per == str(change)
+        assert row.per == {-5: "5 less", "-30%": "30% fall", "+100%": "100% rise", "-50%": "50% fall"}.get(
+            change, str(change)
+        )
     slope = in_days.hazard_ratios().loc["event.slope(bili)"]
     assert 0.05 < slope.lower < slope.upper < 20
     assert slope.ratio == pytest.approx(expected(in_days, "slope(bili)", float(slope.per))[0], rel=1e-3)
@@ -104,6 +106,7 @@ def test_fits_side_by_side_and_their_forest_plot(normal_fit, robust_fit):
     ratios = robust_fit.hazard_ratios(per={"age": 10}).ratio
     assert list(table["robust", "ratio"]) == list(ratios) and table["normal", "ratio"].isna().sum() == 1
     assert list(jm.plots.hazard_ratios(fits, {"age": 10}).lines[1].get_xdata()) == list(ratios)
+    assert [text.get_text() for text in jm.plots.forest(fits)[0].get_yticklabels()] == list(fits)
     plt.close("all")
 
 
