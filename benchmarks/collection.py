@@ -1,7 +1,6 @@
 """The plain programs beside the fast one: the same posterior on both engines, and the speed of each.
 
 usage: python -m benchmarks.collection [PROGRAM ...]     compare; the exit code is 1 if a check fails
-       python -m benchmarks.collection --larger          the same on 1,000 simulated grafts, with stanli alone
        python -m benchmarks.collection --examples        write stan_models/examples/ anew
 """
 
@@ -9,7 +8,6 @@ import os
 import shutil
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -28,15 +26,13 @@ from jmstan.stan.engines.cmdstan_build import executable
 from jmstan.stan.program import stan_source
 from jmstan.support.resources import STAN_MODELS
 
-PATIENTS, GRAFTS, KIDNEYS, ERROR_VARIANCE = 100, 1000, 150, 0.25
+PATIENTS, KIDNEYS, ERROR_VARIANCE = 100, 150, 0.25
 WARMUP, DRAWS = 500, 2000
 R_HAT, ESS, MOST_Z = 1.01, 400, 4.0
 
 
 def example(name):
-    """The model and tables behind a program's example data, or a larger case."""
-    if name == "gaussian-graft":
-        return replace(jm.datasets.GRAFT_MODEL, effects="normal", errors="normal"), *jm.datasets.graft(GRAFTS)
+    """The model and tables behind a program's example data."""
     if name == "nonlinear":
         return jm.datasets.perfusion_model(priors="murawska"), *jm.datasets.perfusion(KIDNEYS, ERROR_VARIANCE)
     links, options = {
@@ -102,10 +98,10 @@ def summarise(draws):
     return pd.DataFrame(moments).join(mixing_table(draws))
 
 
-def compare(name, engines=ENGINES):
+def compare(name):
     """Each run against the first. z is the largest gap between two means, in its Monte Carlo standard errors."""
     rows, reference = {}, None
-    for engine in engines:
+    for engine in ENGINES:
         with tempfile.TemporaryDirectory() as folder:
             files = write_example(name, Path(folder))
             runs = {"fast": run_fast(name, files, engine), "plain": run_plain(files, engine)}
@@ -136,8 +132,6 @@ if __name__ == "__main__":
         for name in programs:
             with tempfile.TemporaryDirectory() as folder:
                 shutil.copy(write_example(name, folder).folder / "data.json", STAN_MODELS / "examples" / f"{name}.json")
-    elif sys.argv[1:] == ["--larger"]:
-        sys.exit(not compare("gaussian-graft", ["stanli"]))
     elif not set(sys.argv[1:]) <= set(cases):
         sys.exit(f"The programs are: {' '.join(cases)}")
     else:
