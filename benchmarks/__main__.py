@@ -17,6 +17,7 @@ PARTS = {
     "models": fits.models,
     "baselines": fits.baselines,
     "drift": fits.drifts,
+    "knots": fits.knots,
     "curves": fits.curves,
     "prediction": uses.prediction,
     "batch": uses.batch_and_command_line,

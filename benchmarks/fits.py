@@ -1,12 +1,15 @@
 """Fitting: against the prototype and the peers, by baseline, and at scale."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.cases import RESULTS, SHORT, shared
+from benchmarks.cases import RESULTS, SHORT, model, shared, tables
 from benchmarks.measure import alone, fit, in_r, prototype, show
+from jmstan.inference.fitting import prepare, read_training
+from jmstan.inference.options import FitOptions
 
 
 def against_prototype():
@@ -25,6 +28,19 @@ def drifts():
         theirs, seconds = prototype(f"{name} {knots}", "drift")
         row = {"ratio": ours["ESS/s"] / theirs, "prototype ESS/s": theirs, "prototype CPU s": seconds, **ours}
         show("A random walk with independent errors, beside the prototype", {name: row})
+
+
+def knots():
+    """The modes of the markers' rough fit."""
+    for name in ("pbc", "renal"):
+        joint, rows = model(f"{name} nn value drift"), {}
+        for count in (10, 20, 40):
+            chosen = replace(joint, markers=joint.markers[0].replace("drift()", f"drift(knots = {count})"))
+            found = prepare(chosen, read_training(chosen, *tables(name), FitOptions()), FitOptions())[
+                0
+            ].pilot.parameters
+            rows[count] = {key: x[0] for key, x in found.items() if key.startswith(joint.marker_list[0].name)}
+        show(f"{name}, by the number of knots", rows)
 
 
 def against_jmbayes2(*cases, seeds=1):

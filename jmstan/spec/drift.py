@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import inf
 
 from jmstan.formula.evaluate import constant
-from jmstan.formula.syntax import Call, Name, is_call, walk
+from jmstan.formula.syntax import Call, Name, Node, is_call, walk
 from jmstan.formula.terms import Term
 from jmstan.support.errors import InputError, check_names
 
@@ -22,13 +22,15 @@ class DriftTerm:
     transient: bool | None = None  # by default there is one if the family allows it
 
 
-def split_drift(label: str, terms: Sequence[Term]) -> tuple[tuple[Term, ...], DriftTerm | None]:
-    """The other terms, and the drift."""
-    found = [term for term in terms if any(is_call(part, "drift") for factor in term for part in walk(factor))]
-    if not found:
+def split_drift(
+    label: str, terms: Sequence[Term], effects: Iterable[Node]
+) -> tuple[tuple[Term, ...], DriftTerm | None]:
+    """The other fixed terms, and the drift. `effects` are the factors in the brackets, where it cannot stand."""
+    found, is_an_effect = [term for term in terms if _has_drift(term)], _has_drift(effects)
+    if not found and not is_an_effect:
         return tuple(terms), None
-    call = found[0][0]
-    if len(found) > 1 or len(found[0]) > 1 or not isinstance(call, Call) or call.function != "drift" or call.arguments:
+    call, *others = [None] if is_an_effect else [factor for term in found for factor in term]
+    if others or not isinstance(call, Call) or call.function != "drift" or call.arguments:
         raise InputError(f"In the formula of {label}, add the drift once, as a term of its own: + {_USAGE}.")
     check_names("argument of drift", dict(call.keywords), ("knots", "range", "transient"))
     given = {key: inf if node == Name("Inf") else constant(node) for key, node in call.keywords}
@@ -41,3 +43,7 @@ def split_drift(label: str, terms: Sequence[Term]) -> tuple[tuple[Term, ...], Dr
         raise InputError(f"In {call}, transient must be TRUE or FALSE.")
     drift = DriftTerm(int(knots) if knots else None, reach, transient)
     return tuple(term for term in terms if term not in found), drift
+
+
+def _has_drift(factors: Iterable[Node]) -> bool:
+    return any(is_call(part, "drift") for factor in factors for part in walk(factor))

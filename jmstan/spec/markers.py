@@ -39,7 +39,7 @@ class LinearFormula:
 
 def _linear_formula(label: str, right_side: Node) -> LinearFormula:
     terms, random = expand(right_side)
-    fixed, drift = split_drift(label, terms)
+    fixed, drift = split_drift(label, terms, factors_of(term for bracket in random for term in bracket.terms))
     formula = LinearFormula(label, fixed, random, drift)
     for factor in formula.factors:
         check(factor)
