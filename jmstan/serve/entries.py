@@ -182,10 +182,9 @@ class _Reader:
         end = self.form.frozen.training.follow_up
         latest = LATEST * end if is_followed else np.inf
         time = self._date(place) if _is_date(text) else self._number(place, latest)
-        patterns = self.form.frozen.training.markers
-        if time < 0 and (
-            place[0] == QUESTION or not any(each.times and each.times.seen[0] <= time for each in patterns)
-        ):
+        seen = (pattern.times.seen for pattern in self.form.frozen.training.markers if pattern.times)
+        # A range reaches a hundredth beyond its values, so one that starts at zero starts just below it.
+        if time < 0 and (place[0] == QUESTION or not any(low < -(high - low) / 100 for low, high in seen)):
             return self._fail(place, "This is before time zero.")
         if time > latest:
             return self._fail(
@@ -197,7 +196,9 @@ class _Reader:
         place, allowed = (QUESTION, "horizon", None), self.form.settings.horizons
         if self.form.frozen.model.is_binary:
             return 1.0
-        horizon = self._number(place, LATEST * self.form.frozen.training.follow_up)
+        end = self.form.frozen.training.follow_up
+        if (horizon := self._number(place, LATEST * end)) > LATEST * end:
+            return self._fail(place, f"This is far longer than the cohort's follow-up of {self.form.length(end)}.")
         if horizon <= 0 or (allowed and horizon not in allowed):
             return self._fail(
                 place, f"Choose {listing(map(number, allowed), 20)}." if allowed else "Enter more than 0."

@@ -8,4 +8,6 @@ COLUMNS = 200
 CELL_CHARACTERS = 200
 TIMES = 100
 RESULT_ROWS = 2000
+# Under a drift the work grows with time, so a question may reach only this many times the training follow-up.
+DRIFT_REACH = 4
 CONNECTIONS = 200

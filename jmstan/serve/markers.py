@@ -69,9 +69,7 @@ class MarkerScale:
             curves[:, :3] = np.transpose([family.moments(ones, link, self._guide)[0] for link in curves.T[:3]])
         values, title = data.response / data.trials, self.field.title
         if is_share:
-            title = (
-                f"Chance of {marker.response}" if is_condition(marker.response, ()) else f"{self.field.label}, share"
-            )
+            title = f"{self.field.label}, as a share" if family.takes_trials else self._chance_title
         elif (own := self._in_own_unit(curves)) is None:
             title = str(marker.response)
         elif not family.has_levels:
@@ -104,6 +102,19 @@ class MarkerScale:
     @cached_property
     def _guide(self) -> Parameters:
         return average_draws(self.fit.draws.flat)
+
+    @property
+    def _chance_title(self) -> str:
+        """Of a marker that counts as 0 or 1."""
+        frame = as_frame(self.form, pd.DataFrame({self.marker.name: [*map(self.field.typed, self.field.choices)]}))
+        ones = (
+            np.compress(evaluate_numbers(self.marker.response, frame), [*self.field.choices.values()])
+            if len(frame)
+            else ()
+        )
+        return (
+            f"{self.field.label}: chance of {' or '.join(ones)}" if len(ones) else f"Chance of {self.marker.response}"
+        )
 
     def _is_readable(self, value: float) -> bool:
         """Rounding may have left the family's support, as 0.9996 does for a proportion."""

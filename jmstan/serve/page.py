@@ -28,7 +28,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters |= {name: getattr(wording, name) for name in ("number", "percent", "in_hundred", "capital")}
 _TEMPLATES.globals |= {"cause_style": cause_style, "known": pd.notna}
-_OUTLIER = "The model treats this as an outlier, and gives it little weight. If it is real, a repeat would show that."
+_OUTLIER = "An outlier, which gets little weight."
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from jmstan.api.fit import Fit
+from jmstan.data.reading import Rules
+from jmstan.predict.cases import read_cases
 from jmstan.serve import limits
 from jmstan.serve.settings import Settings
 from jmstan.support.errors import InputError
@@ -80,6 +83,7 @@ class TooLargeError(InputError):
 
 def predict(fit: Fit, settings: Settings, question: RiskQuestion) -> list[dict[str, Any]]:
     tables = _tables(fit, question, np.size(question.horizon) * len(fit.model.causes))
+    _check_reach(fit, tables, question, lambda landmark: landmark + np.max(question.horizon, initial=0))
     table = fit.predict(*tables, **question.model_dump(exclude={"visits", "subjects"}))
     outside = ~table.landmark.map(settings.is_validated).astype(bool)
     table.loc[outside, "flag"] = [f"{flag}; {NOT_VALIDATED}".removeprefix("; ") for flag in table.flag[outside]]
@@ -88,6 +92,7 @@ def predict(fit: Fit, settings: Settings, question: RiskQuestion) -> list[dict[s
 
 def forecast(fit: Fit, question: ForecastQuestion) -> list[dict[str, Any]]:
     tables = _tables(fit, question, np.size(question.times) * (1 if question.marker else len(fit.model.marker_list)))
+    _check_reach(fit, tables, question, lambda landmark: np.max(question.times, initial=landmark))
     return _rows(fit.forecast(*tables, **question.model_dump(exclude={"visits", "subjects"})))
 
 
@@ -110,6 +115,14 @@ def _tables(fit: Fit, question: Question, rows_each: int) -> tuple[Any, pd.DataF
     return frames or (pd.DataFrame(given) if given else None), pd.DataFrame(
         question.subjects
     ) if question.subjects else None
+
+
+def _check_reach(fit: Fit, tables: tuple[Any, Any], question: Question, end: Callable[[float], float]) -> None:
+    if fit.model.has_drift:
+        rules = Rules.of(fit.model, (), question.check_units, question.trust)
+        latest = end(read_cases(fit.frozen, *tables, question.landmark, rules).landmark.max())
+        if latest > (most := limits.DRIFT_REACH * fit.frozen.training.follow_up):
+            raise TooLargeError(f"That reaches time {latest:.4g}; the limit for this model is {most:.4g}.")
 
 
 def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:

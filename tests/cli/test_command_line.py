@@ -93,6 +93,8 @@ def test_demo(run, tmp_path):
     printed = run("demo")[0]
     assert all(part in printed for part in ("effects.df", "Converged", "risk"))
     assert (tmp_path / "jmstan-demo.png").read_bytes().startswith(b"\x89PNG")
+    assert printed.rstrip().endswith("jmstan serve jmstan-demo.nc")
+    assert jm.load("jmstan-demo.nc").cohort is None
 
 
 def test_help_imports_nothing_heavy():
