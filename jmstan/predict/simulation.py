@@ -149,7 +149,7 @@ def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]
             if np.size(given.get(names[0], hazard.baseline.jumps)) != len(hazard.baseline.jumps):
                 raise InputError(f"{names[0]} needs one value for each of the baseline's times.")
         needed += [*hazard.coefficients, *names]
-    check_names("parameter", given, needed)
+    check_names("parameter", given, [*needed, *(transient.sd_name for transient in transients)])
     values |= {name: np.array([value], float) for name, value in given.items()}
     if missing := [name for name in needed if name not in values]:
         raise InputError(f"There is no value for {listing(missing, 30)}.")
@@ -158,6 +158,10 @@ def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]
             raise InputError(f"{name} must be a {'positive' if name in positive else 'finite'} number.")
     if outside := [name for name in shares if not 0 <= values[name].item() < 1]:
         raise InputError(f"{listing(outside)} must be at least 0 and below 1.")
+    for transient in (each for each in transients if each.sd_name in given):
+        # A summary has this row too, and its means agree only roughly.
+        if not abs(values[transient.sd_name] - transient.sd(values)) < values[f"{transient.marker}.sigma"] / 10:
+            raise InputError(f"{transient.sd_name} follows from sigma and {transient.share_name}: set those instead.")
     correlations = distribution.covariance(values | dict.fromkeys(distribution.sd_names, np.ones(1)))
     if np.linalg.eigvalsh(correlations).min() <= 0:
         raise InputError("The correlations do not form a positive definite matrix.")

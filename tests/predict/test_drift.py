@@ -269,6 +269,8 @@ def test_simulated_values_have_the_models_covariance():
     np.testing.assert_allclose(whitened @ whitened.T / 6000, np.eye(5), atol=4 * np.sqrt(2 / 6000))
     with pytest.raises(jm.InputError, match=r"transient_share.*below 1"):
         jm.simulate(model(), TRUTH | {"y.transient_share": 1.5}, subjects=5, times=times, follow_up=4)
+    with pytest.raises(jm.InputError, match="set those instead"):
+        jm.simulate(model(), TRUTH | {"y.transient": 0.1}, subjects=5, times=times, follow_up=4)
 
 
 def test_simulated_events_follow_the_drift():
