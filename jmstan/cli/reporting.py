@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import jmstan as jm
+from jmstan.assess.verdict.table import describe_verdict
 from jmstan.cli.inputs import changes, load_fit, picked, reading_options, say, standardised, tables_of
 from jmstan.cli.outputs import save_picture
 from jmstan.data.files.writing import write_table
@@ -22,6 +23,8 @@ def summary(given: Namespace) -> None:
     else:
         table = fitted.hazard_ratios(changes(given)) if wants_ratios else fitted.summary()
         table = table.rename_axis("parameter").reset_index()
+    if fitted.verdict is not None:
+        say(describe_verdict(fitted))
     write_table(table, given.output)
 
 
