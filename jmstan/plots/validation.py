@@ -170,9 +170,10 @@ def subgroups(
     measures = [measures] if isinstance(measures, str) else list(measures)
     check_names("measure", measures, _LABELS)
     table, models = evaluation.subgroups(by), evaluation.models
+    name = getattr(evaluation.groups if by is None else by, "name", None)
     table["cause"], count = table.get("cause", "event"), table.group.nunique()
     windows = table.groupby(["landmark", "horizon", "cause"], sort=False)
-    panels = grid(axes, len(evaluation.keys), len(measures), (3.2, 1.2 + 0.18 * count * len(models)), sharey="row")
+    panels = grid(axes, len(evaluation.keys), len(measures), (3.2, 1.6 + 0.18 * count * len(models)), sharey="row")
     for row, key in zip(panels, evaluation.keys, strict=True):
         for ax, measure in zip(row, measures, strict=True):
             rows = windows.get_group(key).query("measure == @measure")
@@ -186,7 +187,7 @@ def subgroups(
                 ax.axvline(1, color=GREY, linewidth=0.8)
             ax.set(xlabel=_LABELS[measure], ylim=(count - 0.5, -0.5))
         row[0].set_yticks(range(count), [f"{x.group} ({x.events:,}/{x.at_risk:,})" for x in own.itertuples()])
-        row[0].set(title=_title(*key), ylabel="Events / at risk")
+        row[0].set(title=_title(*key), ylabel=f"{name or 'Group'} (events / at risk)")
     panels[0, -1].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, fontsize="x-small", borderaxespad=0)
     return panels
 
