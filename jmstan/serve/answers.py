@@ -117,7 +117,8 @@ class Answers:
                 continue
             if scale.marker.option_columns and known.empty:
                 continue  # the number of trials, or the limit, is unknown
-            gap = round_below(pattern.gap * 1.25)  # so that yearly visits, a little under a year apart, give a year
+            # Yearly visits, a little under a year apart, give a year. Daily ones would say little about a long period.
+            gap = round_below(max(pattern.gap * 1.25, 0 if before else patient.horizon / 10))
             at = max([0.0, *known[time]]) + gap * len(known.head(1)) if before else patient.landmark + gap
             landmark = patient.landmark if before else at
             if not self.form.settings.is_validated(landmark):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +23,7 @@ from jmstan.support.errors import InputError, listing
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.I | re.A)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 LONGEST_ENTRY = 40
+MOST_WRONG_DATES = 20
 # As for the predictor's check of units: a time this many times the training follow-up is in another unit.
 LATEST = 2.0
 
@@ -80,6 +80,8 @@ class _Reader:
     wrong: dict[Place, str] = field(default_factory=dict)
     dates: dict[str, pd.Timestamp] = field(default_factory=dict)
     times: dict[str, float] = field(default_factory=dict)  # of the same texts, since the origin
+    undated: set[str] = field(default_factory=set)  # texts that only look like dates
+    unread: set[str] = field(default_factory=set)  # left for later, as many are wrong already
 
     def patient(self) -> Patient:
         form, model = self.form, self.form.frozen.model
@@ -125,18 +127,24 @@ class _Reader:
         if (dates := self.form.dates) is None:
             return None
         place, time = (QUESTION, "origin", None), self.form.frozen.model.time
-        given = [*self.entries.question.values(), *self.entries.subject.values()]
+        given = [self.entries.question.get(name, "") for name in ("origin", "landmark")]
+        given += [self.entries.subject.get(each.name, "") for each in self.form.subject]
         given += [row.get(time, "") for row in self.entries.visits]
-        texts = pd.Series(list(dict.fromkeys(filter(_is_date, map(str.strip, given)))), dtype=object, name="date")
-        try:
-            self.dates = dict(zip(texts, read_dates(dates, texts), strict=True)) if len(texts) else {}
-        except InputError:
-            for text in texts:
-                with suppress(InputError):
-                    self.dates[text] = read_dates(dates, pd.Series([text], name="date"))[0]
-            if len(self.dates) == len(texts):
-                self._fail(place, "The dates are written in different ways. Write them all as 2024-01-31.")
-                return None
+        pending = [texts] if (texts := list(dict.fromkeys(filter(_is_date, map(str.strip, given))))) else []
+        is_split = False
+        while pending and len(self.undated) < MOST_WRONG_DATES:
+            some = pending.pop()
+            try:
+                self.dates.update(zip(some, read_dates(dates, pd.Series(some, name="date")), strict=True))
+            except InputError:
+                # Halving finds the wrong ones.
+                is_split, half = True, len(some) // 2
+                pending += [some[half:], some[:half]] if half else []
+                self.undated.update(() if half else some)
+        if is_split and not self.undated:
+            self._fail(place, "The dates are written in different ways. Write them all as 2024-01-31.")
+            return None
+        self.unread = {text for some in pending for text in some}
         if not self._text(place) or not self._is_sound_date(place):
             return None
         origin, read = self.dates[self._text(place)], pd.Series(self.dates, name="date")
@@ -147,6 +155,8 @@ class _Reader:
         return origin
 
     def _is_sound_date(self, place: Place) -> bool:
+        if self._text(place) in self.unread:
+            return False
         if (date := self.dates.get(self._text(place))) is None:
             self._fail(
                 place, "This is no date, or its day and month could be either way round. Write it as 2024-01-31."

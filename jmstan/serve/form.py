@@ -46,7 +46,7 @@ class Field:
         return float(choice) if all(map(_PLAIN.fullmatch, self.choices)) else choice
 
     def words(self, value: float | str) -> str:
-        if isinstance(value, str) or self.choices:
+        if isinstance(value, str) or label(value) in self.choices:
             return self.choices[label(value)]
         return " ".join(filter(None, [number(value, 6), self.unit]))
 
@@ -139,14 +139,15 @@ class Form:
         text = number(time)
         return f"{text} {self.unit.removesuffix('s' * (text == '1'))}" if self.unit else f"{text} units of time"
 
-    def moment(self, time: float, origin: pd.Timestamp | None = None) -> str:
+    def moment(self, time: float, origin: pd.Timestamp | None = None, is_brief: bool = False) -> str:
         """A time of follow-up, with its date if time zero has one."""
         text = f"{self.unit.removesuffix('s') if self.unit else 'time'} {number(time)}"
         if origin is None or self.dates is None:
             return text
         step = "min" if self.dates.counts_time_of_day else "D"
         date = (origin + pd.Timedelta(round(time * SECONDS_IN[self.dates.unit]), "s")).round(step)
-        return f"{date:%Y-%m-%d %H:%M} ({text})" if self.dates.counts_time_of_day else f"{date:%Y-%m-%d} ({text})"
+        dated = f"{date:%Y-%m-%d %H:%M}" if self.dates.counts_time_of_day else f"{date:%Y-%m-%d}"
+        return dated if is_brief else f"{dated} ({text})"
 
     def explain(self, flag: str) -> Note:
         parts = {field.name: SUBJECT for field in self.subject} | {field.name: VISITS for field in self.visit}

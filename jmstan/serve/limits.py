@@ -1,7 +1,7 @@
 """Sizes past which a request is refused. docs/calculator.md states them."""
 
 BODY_BYTES = 1_000_000
-PAGE_VISITS = 200
+PAGE_VISITS = 500
 SUBJECTS = 100
 ROWS = 5000
 COLUMNS = 200

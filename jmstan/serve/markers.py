@@ -70,9 +70,12 @@ class MarkerScale:
         values, title = data.response / data.trials, self.field.title
         if is_share:
             title = f"{self.field.label}, as a share" if family.takes_trials else self._chance_title
+        elif family.has_levels:
+            named = [f"{value} = {words}" for value, words in self.field.choices.items() if value != words]
+            title += f": {', '.join(named)}" * bool(named)
         elif (own := self._in_own_unit(curves)) is None:
             title = str(marker.response)
-        elif not family.has_levels:
+        else:
             curves, values = own, known[marker.name].to_numpy(float)
         table = pd.DataFrame({"time": forecast.time, "median": curves[:, 0]})
         table[["lower", "upper"]] = np.sort(curves[:, 1:3])

@@ -28,6 +28,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters |= {name: getattr(wording, name) for name in ("number", "percent", "in_hundred", "capital")}
 _TEMPLATES.globals |= {"cause_style": cause_style, "known": pd.notna}
+PRINTED_VALUES = 100  # so that the print stays one page
 _OUTLIER = "An outlier, which gets little weight."
 
 
@@ -67,13 +68,14 @@ class Page:
             cause: self.aggregates.near(patient.landmark, patient.horizon, cause) if self.aggregates else None
             for cause in self.form.events
         }
+        printed = patient.visits.tail(PRINTED_VALUES // len(self.form.visit))
         html = self._render(
             "result.html",
             patient=patient,
             risks=list(risks.itertuples()),
             cautions=notes,
             scores=scores,
-            visits=[self._visit_words(patient, row) for row in patient.visits.to_dict("records")],
+            visits=[self._visit_words(patient, row) for row in printed.to_dict("records")],
             today=datetime.date.today().isoformat(),
             **self._charts(patient, patient, courses),
         )
@@ -148,7 +150,9 @@ class Page:
             for each in self.form.visit
             if pd.notna(row[each.name])
         ]
-        return f"{self._when(Step(row[self.form.frozen.model.time], patient))}: {', '.join(values)}"
+        time = row[self.form.frozen.model.time]
+        when = self.form.moment(time, patient.origin, True) if patient.origin else self._when(Step(time, patient))
+        return f"{when}: {', '.join(values)}"
 
     def _within(self, patient: Patient) -> str:
         return "" if self.form.frozen.model.is_binary else f" within {self.form.length(patient.horizon)}"

@@ -185,4 +185,4 @@ def test_a_simulated_renal_cohort_with_drift_by_date(opened):
     calculate(page)
     visits = pd.DataFrame({"id": 1, "years": np.asarray((dates - dates[0]).days) / 365.25, "gfr": values})
     expect(page.locator(".figure")).to_have_text(percents(fit.predict(visits, landmark="last", horizon=3)))
-    expect(page.locator(".risk")).to_contain_text("within 3 years of 2022-03-04")
+    expect(page.locator(".risk")).to_contain_text("within 3 years, counted from 2022-03-04")

@@ -77,6 +77,15 @@ def test_a_reason_for_caution_is_in_plain_words(robust_fit, entries, name, words
     assert any(note.name == name and words in note.text for note in reply.notes)
 
 
+def test_one_wrong_date_among_many_is_found_and_many_wrong_ones_give_no_risk(robust_fit):
+    form, dates = page_of(robust_fit).form, pd.date_range("2015-01-01", periods=64, freq="20D").strftime("%Y-%m-%d")
+    for wrong in ([37], range(64)):
+        visits = [(f"{1900 + k}-02-30" if k in wrong else date, 1) for k, date in enumerate(dates)]
+        with pytest.raises(WrongEntriesError) as caught:
+            read_patient(form, typed(visits, origin=dates[0]))
+        assert [note.row for note in caught.value.notes] == list(wrong[:20])
+
+
 @given(st.floats(0.1, 40), st.integers(1, 4), st.integers(0, 2000), st.sampled_from(["%Y-%m-%d", "%d %b %Y"]))
 def test_commas_and_dates_are_read_exactly(robust_fit, value, digits, days, style):
     date, text = pd.Timestamp("2015-03-01") + pd.Timedelta(days=days), f"{value:.{digits}f}"

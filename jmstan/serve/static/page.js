@@ -70,8 +70,10 @@ function placeNote({ text, part, name, row }, kind) {
   const candidates = part !== "visits" ? all(`[data-part=${part}] [data-name]`) : row === null ? headings : all("input", rows.rows[row]);
   const field = candidates.find((each) => each.dataset.name === name);
   if (!field) return false;
-  const note = Object.assign(document.createElement("small"), { id: `note${++notesMade}`, className: `note ${kind}`, textContent: text });
-  (headings.includes(field) ? field : field.parentElement).append(note);
+  const holder = headings.includes(field) ? field : field.parentElement;
+  const note = $(".note", holder) ?? Object.assign(document.createElement("small"), { id: `note${++notesMade}`, className: `note ${kind}` });
+  note.append(`${text} `);
+  holder.append(note);
   field.setAttribute("aria-describedby", note.id);
   if (kind === "error") field.setAttribute("aria-invalid", "true");
   return true;
