@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
-.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry curves held-out
+.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry curves held-out drift-calibration calculator
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -46,6 +46,12 @@ curves: $(READY_DEV)
 
 held-out: $(READY_DEV)
 	$(BIN)/python studies/held_out.py
+
+drift-calibration: $(READY_DEV)
+	$(BIN)/python studies/drift_calibration.py
+
+calculator: $(READY_DEV)
+	$(BIN)/python -m benchmarks.calculator
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jmstan needs Python 3.11 or later; try make PYTHON=python3.11")'
