@@ -148,6 +148,9 @@ def test_the_report_leads_with_the_verdict_and_survives_without_it(tmp_path, mon
     top = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<h2>")[0]
     assert "does not fit" in top and "drift()" in top and "drift()" in describe_verdict(fit)
 
+    fit.save(tmp_path / "bare.nc")
+    pd.testing.assert_frame_equal(jm.load(tmp_path / "bare.nc").check_model(), fit.check_model())
+
     monkeypatch.setattr("jmstan.assess.verdict.table.gather_findings", lambda fit: 1 / 0)
     replace(fit).report(tmp_path / "report.html")
     replace(fit).save(tmp_path / "fit.nc")

@@ -17,8 +17,9 @@ from jmstan.support.running import one_blas_thread
 
 # Of each check. All five then fail a true model at most 7.5% of the time.
 LEVEL = 0.015
-# A fault that the first finds makes others fail too. These two fail for any fault of the markers.
-_FIRST, _LAST = "serial correlation", ("forecast coverage", "survival")
+# One fault makes other checks fail too. Remedies are in the order of these ranks; a drift has had its turn.
+_RANKS = {"serial correlation": 0, "heavy tails": 1, "mean over time": 1, "forecast coverage": 2, "survival": 3}
+_RANKS_WITH_DRIFT = _RANKS | {"serial correlation": 2}
 # Printing, saving and reporting a fit all ask for its verdict.
 _KNOWN: WeakKeyDictionary[Result, pd.DataFrame] = WeakKeyDictionary()
 
@@ -28,7 +29,7 @@ def check_model(fit: Result) -> pd.DataFrame:
     if fit.cohort is None and fit.verdict is not None:
         return fit.verdict.copy()
     if fit not in _KNOWN:
-        _KNOWN[fit] = _table(gather_findings(fit))
+        _KNOWN[fit] = _table(gather_findings(fit), _RANKS_WITH_DRIFT if fit.model.has_drift else _RANKS)
     return _KNOWN[fit].copy()
 
 
@@ -77,18 +78,20 @@ def _joined(groups: Iterable[Iterable[Finding]]) -> list[Finding]:
     return [finding for group in groups for finding in group]
 
 
-def _table(gathered: dict[str, list[Finding]]) -> pd.DataFrame:
-    rows, remedies = [], dict[str, str]()
-    for check, findings in gathered.items():
-        if not all(np.isfinite(finding.p_value) for finding in findings):
-            raise FloatingPointError(f"The check of {check} met values that are not finite.")
-        failed = [finding for finding in findings if finding.p_value * len(findings) < LEVEL]
-        remedy = " ".join(dict.fromkeys(finding.remedy for finding in failed))
-        may_follow = remedies.get(_FIRST) or (check in _LAST and any(remedies.values()))
-        if failed and may_follow and remedy not in remedies.values():
-            remedy = f"If this remains after the changes above, {remedy[0].lower()}{remedy[1:]}"
-        if findings:
-            said = [finding.fault for finding in failed] or [finding.fine for finding in findings]
-            rows.append((check, not failed, " ".join(said), remedy))
-            remedies[check] = remedy
-    return pd.DataFrame(rows, columns=["check", "passes", "finding", "remedy"])
+def _table(gathered: dict[str, list[Finding]], ranks: dict[str, int]) -> pd.DataFrame:
+    rows = [_row(check, findings) for check, findings in gathered.items() if findings]
+    table = pd.DataFrame(rows, columns=["check", "passes", "finding", "remedy"])
+    rank = table.check.map(ranks).mask(table.passes)
+    waits = ~table.passes & ~table.remedy.isin(table.remedy[rank == rank.min()])
+    table.loc[waits, "remedy"] = [
+        f"If this remains after the other changes, {text[0].lower()}{text[1:]}" for text in table.remedy[waits]
+    ]
+    return table
+
+
+def _row(check: str, findings: list[Finding]) -> tuple[str, bool, str, str]:
+    if not all(np.isfinite(finding.p_value) for finding in findings):
+        raise FloatingPointError(f"The check of {check} met values that are not finite.")
+    failed = [finding for finding in findings if finding.p_value * len(findings) < LEVEL]
+    said = [finding.fault for finding in failed] or [finding.fine for finding in findings]
+    return check, not failed, " ".join(said), " ".join(dict.fromkeys(finding.remedy for finding in failed))
