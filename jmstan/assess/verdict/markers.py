@@ -32,9 +32,11 @@ def serial_correlation(fit: Result, number: int, errors: Errors) -> Iterator[Fin
         observed[rows] -= (observed[rows] - replicated[rows]).mean()
     pairs, departures = [(successive, successive + 1), *errors.pairs_by_lag()], []
     for first, second in pairs:
-        excess = (observed[first] * observed[second] - replicated[first] * replicated[second]).mean(axis=1)
-        variance = (squares[first] + squares[second]).mean() / 2
-        departures.append(Departure.of(errors.subject[first], excess / variance, CORRELATION))
+        products, expected = ((x[first] * x[second]).mean(axis=1) for x in (observed, replicated))
+        variance = (squares[first] + squares[second]) / 2
+        # Short-lived errors have a unit variance. A noisy period raises their products, but not their correlation.
+        excess = products - (expected * variance if fit.model.transients[number] else expected)
+        departures.append(Departure.of(errors.subject[first], excess / variance.mean(), CORRELATION))
     place, p_value = strongest(departures)
     name, lag = fit.model.marker_list[number].name, np.median(np.diff(errors.time[np.array(pairs[place])], axis=0))
     apart = f"about {rounded(lag, 2)} apart in {fit.model.time}" if place else "at successive visits"
