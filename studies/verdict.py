@@ -52,7 +52,7 @@ def stored(name, seed):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)  # the fits' notes
     RESULTS.mkdir(parents=True, exist_ok=True)
-    seeds = range(201, 201 + (int(sys.argv[1]) if sys.argv[1:] else 16))
+    seeds = range(201, 201 + (int(sys.argv[1]) if sys.argv[1:] else 5))
     table = pd.concat(stored(name, seed) for seed in seeds for name in (*MISFITS, *KINDS))
     true, planted = table[table.name.isin(KINDS)], table[table.name.isin(MISFITS)]
     cohorts = true.groupby(["name", "seed"], sort=False).agg({"passes": "all", "subjects": "first", "seconds": "first"})

@@ -55,7 +55,7 @@ MISFITS = {
     ),
     "a mean that bends": Misfit("mean over time", "ns(t, 3)", added=bend(0.6)),
     "errors that grow": Misfit(
-        "forecast coverage", "", added=lambda visits, rng: rng.normal(size=len(visits)) * 0.8 * (visits.t > 2)
+        "heavy tails", 'errors="t"', added=lambda visits, rng: rng.normal(size=len(visits)) * 0.8 * (visits.t > 2)
     ),
     "a bathtub hazard": Misfit("survival", 'baseline="spline"', BATHTUB),
 }

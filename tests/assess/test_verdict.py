@@ -43,6 +43,12 @@ def test_a_planted_fault_is_found_with_its_remedy(name):
     assert ("serial correlation" in found) == (MISFITS[name].check == "serial correlation")
 
 
+def test_forecasts_fail_where_slopes_vary_and_that_remedy_comes_first():
+    found = failures(fitted("slopes that vary"))
+    assert found["forecast coverage"] == found["serial correlation"]
+    assert failures(fitted("overdispersed counts"))["forecast coverage"].startswith("If this remains")
+
+
 def test_a_straight_line_fails_on_bilirubin(normal_fit, robust_fit):
     assert list(normal_fit.check_model()) == ["check", "passes", "finding", "remedy"]
     assert "drift()" in failures(normal_fit)["serial correlation"]
