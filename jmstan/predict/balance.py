@@ -40,14 +40,14 @@ class Balance:
     def mean(self, by_draw: Array) -> Array:
         return np.einsum("...d,d->...", by_draw, self.weights)
 
-    def error(self, by_draw: Array) -> Array:
-        """The Monte Carlo error of `mean`, with the part that the posterior's own draws leave."""
+    def errors(self, by_draw: Array) -> tuple[Array, Array]:
+        """The Monte Carlo error of `mean`: the part that more effort would lessen, and that from the fit's chains."""
         count, size = self.directions.shape
         centred = by_draw - by_draw.mean(axis=-1, keepdims=True)
         total = (centred**2).sum(axis=-1)
         linear = (np.einsum("...d,dg->...g", centred, self.directions) ** 2).sum(axis=-1)
         rest = np.maximum(total - linear, 0) / (count - size - 1)
-        return np.sqrt(rest * (self.weights @ self.weights) + linear / count / self.posterior_size)
+        return np.sqrt(rest * (self.weights @ self.weights)), np.sqrt(linear / count / self.posterior_size)
 
 
 def standardise(posterior: Parameters, names: Sequence[str]) -> Array:

@@ -138,9 +138,8 @@ class Resampler:
                 guess, target = proposal.subset(chunk), likelihood.subset(chunk)
                 if particles > EFFORTS[0][1]:
                     guess = guess.refined(target, average_draws(self.parameters), self.seed + 1)
-                result = self._weigh(chunk.copy(), parameters, particles, guess, target, question.subset(chunk))
-                again = result.poor | (result.mcse.max(axis=1, initial=0) > self.largest_error)
-                again &= particles < EFFORTS[-1][1]
+                result, noisy = self._weigh(chunk.copy(), parameters, particles, guess, target, question.subset(chunk))
+                again = (result.poor | noisy) & (particles < EFFORTS[-1][1])
                 retry.append(chunk[again])
                 if not again.all():
                     yield result.take(~again)
@@ -154,7 +153,8 @@ class Resampler:
         proposal: Sampler,
         likelihood: Likelihood,
         question: Question,
-    ) -> Particles:
+    ) -> tuple[Particles, Array]:
+        """Also which subjects have too large an error, most of which more effort would remove."""
         effects, log_weights = proposal.draw(likelihood, parameters, particles, self.seed)
         draws = log_weights.shape[2]
         values = in_parts(partial(_evaluate, question), parameters, effects, question.rows.sum())
@@ -166,14 +166,16 @@ class Resampler:
         # Self-normalised weights have a bias in 1 / particles, so each half has twice as much.
         halves = (sums[0] / np.maximum(totals[0], 1e-300) + sums[1] / np.maximum(totals[1], 1e-300)) / 2
         balance = self.balances[draws]
-        bias, noise = abs((halves - by_draw).mean(axis=2)), balance.error(by_draw)
+        bias, (sampling, of_chains) = abs((halves - by_draw).mean(axis=2)), balance.errors(by_draw)
+        noise = np.hypot(sampling, of_chains)
         effective = 1 / np.einsum("nkd,nkd->n", weights, weights) * draws
         # Bias that rivals the noise earns more effort. At the last effort it counts only if it could matter.
         slack = SMALL_BIAS if particles < EFFORTS[-1][1] else LARGEST_BIAS
         poor = (effective < LEAST_EFFECTIVE_PARTICLES) | (bias > 0.75 * noise + slack).any(axis=1)
         poor |= ~np.isfinite(log_weights.max(axis=1)).all(axis=1)
         mean, error = balance.mean(by_draw), np.hypot(noise, bias)
-        return Particles(subjects, parameters, effects, weights, values, mean, error, poor, proposal.modes)
+        noisy = ((error > self.largest_error) & (np.hypot(sampling, bias) > of_chains)).any(axis=1)
+        return Particles(subjects, parameters, effects, weights, values, mean, error, poor, proposal.modes), noisy
 
 
 def _evaluate(question: Question, parameters: Parameters, effects: Array) -> Array:
