@@ -182,6 +182,12 @@ KINDS = {
         {"baseline": "cox"},
         design=switching,
     ),
+    "drift": Kind(
+        f"{LEVEL} + drift(knots = 6, range = 8, transient = FALSE)",
+        surv(),
+        LEVELS | NOISE | VALUE | WEIBULL | {"y.drift": 0.4},
+        times=(0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8),
+    ),
     "competing causes": Kind(
         LEVEL, CAUSES, LEVELS | NOISE | BY_CAUSE, {"baseline": {"death": "weibull", "graft": "cox"}}
     ),
