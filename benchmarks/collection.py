@@ -1,6 +1,7 @@
 """The plain programs beside the fast one: the same posterior on both engines, and the speed of each.
 
 usage: python -m benchmarks.collection [PROGRAM ...]     compare; the exit code is 1 if a check fails
+       python -m benchmarks.collection --larger          the same on 1,000 simulated grafts, with stanli alone
        python -m benchmarks.collection --examples        write stan_models/examples/ anew
 """
 
@@ -8,6 +9,7 @@ import os
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -26,13 +28,15 @@ from jmstan.stan.engines.cmdstan_build import executable
 from jmstan.stan.program import stan_source
 from jmstan.support.resources import STAN_MODELS
 
-PATIENTS, KIDNEYS, ERROR_VARIANCE = 100, 150, 0.25
+PATIENTS, GRAFTS, KIDNEYS, ERROR_VARIANCE = 100, 1000, 150, 0.25
 WARMUP, DRAWS = 500, 2000
 R_HAT, ESS, MOST_Z = 1.01, 400, 4.0
 
 
 def example(name):
-    """The model and tables behind a program's example data."""
+    """The model and tables behind a program's example data, or a larger case."""
+    if name == "gaussian-graft":
+        return replace(jm.datasets.GRAFT_MODEL, effects="normal", errors="normal"), *jm.datasets.graft(GRAFTS)
     if name == "nonlinear":
         return jm.datasets.perfusion_model(priors="murawska"), *jm.datasets.perfusion(KIDNEYS, ERROR_VARIANCE)
     links, options = {
@@ -57,12 +61,15 @@ def write_example(name, folder):
     return files
 
 
-def run_plain(files, engine):
-    """As in stan_models/README.md: four chains from random starts. Compiling is not counted."""
+def run_plain(files, engine, use_inits):
+    """Four chains from random starts, as in the README, or on stanli from inits.json. Compiling is not counted."""
     source, data = (STAN_MODELS / files.program).read_text("utf-8"), files.folder / "data.json"
     if engine == "stanli":
         program = stanli.Model(stan_code=source, data=data)
-        run, seconds = timed(lambda: program.sample(seed=1, warmup=WARMUP, samples=DRAWS, parallel_chains=1, refresh=0))
+        inits = program.unconstrain(files.folder / "inits.json") if use_inits else None
+        run, seconds = timed(
+            lambda: program.sample(seed=1, inits=inits, warmup=WARMUP, samples=DRAWS, parallel_chains=1, refresh=0)
+        )
         columns, draws, divergences = run.names, run.draws(), run.divergences
     else:
         program = cmdstanpy.CmdStanModel(exe_file=executable(source))
@@ -98,13 +105,13 @@ def summarise(draws):
     return pd.DataFrame(moments).join(mixing_table(draws))
 
 
-def compare(name):
+def compare(name, engines=ENGINES, use_inits=False):
     """Each run against the first. z is the largest gap between two means, in its Monte Carlo standard errors."""
     rows, reference = {}, None
-    for engine in ENGINES:
+    for engine in engines:
         with tempfile.TemporaryDirectory() as folder:
             files = write_example(name, Path(folder))
-            runs = {"fast": run_fast(name, files, engine), "plain": run_plain(files, engine)}
+            runs = {"fast": run_fast(name, files, engine), "plain": run_plain(files, engine, use_inits)}
         for kind, (draws, survival, divergences, seconds) in runs.items():
             found = summarise(draws)
             reference = found if reference is None else reference
@@ -132,6 +139,9 @@ if __name__ == "__main__":
         for name in programs:
             with tempfile.TemporaryDirectory() as folder:
                 shutil.copy(write_example(name, folder).folder / "data.json", STAN_MODELS / "examples" / f"{name}.json")
+    elif sys.argv[1:] == ["--larger"]:
+        # From random starts the chains fail on this cohort.
+        sys.exit(not compare("gaussian-graft", ["stanli"], use_inits=True))
     elif not set(sys.argv[1:]) <= set(cases):
         sys.exit(f"The programs are: {' '.join(cases)}")
     else:
