@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pandas as pd
 
 from benchmarks.cases import HERE, Missing, model, shared, tables
+from jmstan.stan.engines.stanli_engine import claim_tape
 
 
 def alone(function, *arguments, **keywords):
@@ -32,8 +33,9 @@ def peak_gigabytes():
 
 def fit(case, save=None, options=None, **model_options):
     """The whole `fit` call. As for the peers, loading libraries and files is not counted."""
-    for module in ("jmstan.inference.fitting", "arviz_stats.base", "stanli"):
+    for module in ("jmstan.inference.fitting", "arviz_stats.base"):
         __import__(module)
+    claim_tape()  # a plain import of stanli would send the sampling to a child process
     joint, data, start = model(case, **model_options), tables(case), time.perf_counter()
     fitted, seconds = timed(lambda: joint.fit(*data, **{"seed": 1, "require_convergence": False, **(options or {})}))
     wall, found, steps = time.perf_counter() - start, fitted.diagnostics, fitted.draws.statistics.get("n_steps")

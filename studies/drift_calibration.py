@@ -58,7 +58,7 @@ def calibrate(count):
     print(f"90% intervals hold {((ranks >= 5) & (ranks < 95)).to_numpy().mean():.1%} of the true values")
 
 
-def without_drift(count=5, size=200):
+def without_drift(count=2, size=200):
     """Straight lines with independent errors, fitted with a drift at the defaults."""
     line = replace(MODEL, markers=LINEAR.markers, priors="default")
     cohorts = {number: partial(cohort, line, LINE, size, number) for number in range(count)}

@@ -32,6 +32,7 @@ GOOD_MIXING, SLOW_MIXING, FUNNEL_MIXING = 0.25, 0.1, 0.025
 ESS_DOUBT, E_BFMI_DOUBT = 8, 0.05
 BLOCK_CELLS = 15_000_000
 BLOCK_DRAWS = 250
+NODES_BETWEEN_KNOTS = 2  # to start with, as a drift cuts follow-up into short pieces
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def warm_up(sampler: Sampler, known: Parameters) -> Progress:
     accept = sampler.options.target_accept
     sampler.bar.set_description("warm-up")
     nodes = sampler.options.nodes or max(hazard.baseline.usual_nodes for hazard in sampler.posterior.frozen.hazards)
+    if sampler.posterior.drifts and not sampler.options.nodes:
+        nodes = min(nodes, NODES_BETWEEN_KNOTS)
     while True:
         can_mend = sampler.options.mend and nodes < MOST_NODES
         try:

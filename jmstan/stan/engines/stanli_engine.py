@@ -24,7 +24,7 @@ _thread = threading.local()
 def load(source: str) -> Engine:
     @contextmanager
     def bind(data: Mapping[str, Any]) -> Iterator[Target]:
-        if _claim_tape():
+        if claim_tape():
             from jmstan.stan.engines.stanli_target import StanliTarget
 
             with StanliTarget(source, as_json(data)) as target:
@@ -36,7 +36,7 @@ def load(source: str) -> Engine:
     return bind
 
 
-def _claim_tape() -> bool:
+def claim_tape() -> bool:
     """Whether this thread has the tape. It is kept for the main thread, which lasts and is the one to see Ctrl-C."""
     if "stanli" not in sys.modules and threading.current_thread() is threading.main_thread():
         _thread.has_tape = True
