@@ -58,6 +58,12 @@ def cpu(process):
     return sum(process.cpu_times()[:2])
 
 
+def page_cpu(meter):
+    return next(
+        each["value"] for each in meter.send("Performance.getMetrics")["metrics"] if each["name"] == "TaskDuration"
+    )
+
+
 def one_user(port, process, patients):
     """Seconds for each patient, after one to warm up."""
     spent, waited = [], []
@@ -69,12 +75,17 @@ def one_user(port, process, patients):
     if CHROMIUM:
         with sync_playwright() as playwright:
             page = launch(playwright).new_page()
+            meter, drawing = page.context.new_cdp_session(page), []
+            meter.send("Performance.enable", {"timeDomain": "threadTicks"})
             for patient in patients:
                 page.goto(f"http://127.0.0.1:{port}/")
                 for name, text in patient["subject"].items():
                     page.eval_on_selector(f'[data-name="{name}"]', "(field, text) => field.value = text", text)
                 paste(page, [visit.values() for visit in patient["visits"]])
+                before = page_cpu(meter)
                 waited.append(np.array(page.evaluate(_CLICK_TO_RESULT)) / 1000)
+                drawing.append(page_cpu(meter) - before)
+        rows["page's CPU, to the slider"] = drawing
         rows["wall, click to result"], rows["wall, click to slider"] = np.transpose(waited)
     return {name: {"median": np.median(x), "slowest": np.max(x)} for name, x in rows.items()}
 
