@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jmstan as jm
+from jmstan.serve.aggregates import read_aggregates
 from tests.models import QUICK, pbc_model, small_pbc
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -98,3 +99,13 @@ def test_files_of_format_1_still_open():
     assert len(jm.load(folder / "markers.nc").effects()) == 40 * 4
     table = jm.read_batch(folder / "batch")
     np.testing.assert_allclose(table["mean"], pd.read_csv(folder / "batch" / "estimates.csv")["mean"])
+
+
+def test_files_of_format_2_still_open():
+    folder = STORED / "format-2"
+    for name, risks in pd.read_csv(folder / "predictions.csv").groupby("file"):
+        ours = jm.load(folder / name).predict(*small_pbc(20), landmark=2, horizon=3)
+        assert (abs(ours.risk - risks.risk.to_numpy()) <= 4 * ours.mcse + 1e-6).all()
+    assert len(jm.load(folder / "markers.nc").effects()) == 60 * 4
+    (window,) = read_aggregates(folder / "aggregates.json", jm.load(folder / "drift.nc")).windows
+    assert (window.landmark, window.horizon) == (2, 3)
