@@ -1,7 +1,5 @@
 """Example cohorts, each as (visits, subjects). Only `pbc` is real; the others are simulated."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

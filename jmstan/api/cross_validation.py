@@ -1,7 +1,5 @@
 """Cross-validation by subject."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A cohort's characteristics, as a paper's first table. It names no subject and no rare label."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Regression standardisation: what would happen to the same subjects under each arm."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A typical subject, from what every saved fit knows of its training data."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

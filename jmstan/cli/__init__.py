@@ -1,7 +1,5 @@
 """The `jmstan` command. Tables go to standard output, and everything else to standard error."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

@@ -1,7 +1,5 @@
 """The command line's grammar. It imports nothing heavy, so that --help is instant."""
 
-from __future__ import annotations
-
 from argparse import SUPPRESS, Action, ArgumentParser
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One function for each command."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path

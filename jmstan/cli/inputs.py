@@ -1,7 +1,5 @@
 """A command's arguments as the values that the Python functions take."""
 
-from __future__ import annotations
-
 import sys
 from argparse import Namespace
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The files that commands write."""
 
-from __future__ import annotations
-
 import io
 from argparse import Namespace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The commands for a paper's tables and figures."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The names of distributions, such as "normal", "t" or "t(4)"."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass

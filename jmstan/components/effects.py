@@ -1,7 +1,5 @@
 """The distribution of the subjects' effects: Gaussian or multivariate t, with a block-diagonal scale matrix."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

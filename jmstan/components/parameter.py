@@ -1,7 +1,5 @@
 """One population parameter, with what the sampler needs to know of it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf

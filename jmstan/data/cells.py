@@ -1,7 +1,5 @@
 """A table's column as the model reads it: judged in training, and through its description ever after."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 

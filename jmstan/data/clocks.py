@@ -1,7 +1,5 @@
 """Whether visits, follow-up and covariates are on one clock, and whether a covariate knows the future."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Cells to numbers or labels, refusing whatever could be misread."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

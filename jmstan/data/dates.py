@@ -1,7 +1,5 @@
 """Dates, as files and people write them, to the time since each subject's origin."""
 
-from __future__ import annotations
-
 import datetime
 import re
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """One value for each subject, such as a centre or a fold, given as a column's name or by id."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 

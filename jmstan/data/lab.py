@@ -1,7 +1,5 @@
 """A lab table, with one row for each test and value, to a table for each marker."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 

@@ -1,7 +1,5 @@
 """A comparison is false for a label that is spelt another way, so its constants are checked against the data."""
 
-from __future__ import annotations
-
 import difflib
 import re
 

@@ -1,7 +1,5 @@
 """The visits of the subjects asked about, from a table that holds others too."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """A marker's column to measurements on the modelled scale."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from jmstan.components.families.base import Family, Measurements

@@ -1,7 +1,5 @@
 """The subject table to periods at risk and events."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 

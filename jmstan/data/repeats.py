@@ -1,7 +1,5 @@
 """Values of a marker that share a subject and a time: true replicates, copied rows, or different tests."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 import numpy as np

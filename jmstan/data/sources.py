@@ -1,7 +1,5 @@
 """Where tables come from: data frames or files."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Users' data frames to frames of checked columns, joined by id."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping

@@ -3,8 +3,6 @@
 Each takes its options and returns `learn`, which gives JSON state, and `apply`, which uses that state.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

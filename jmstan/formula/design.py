@@ -1,7 +1,5 @@
 """Design matrices whose levels and bases are frozen at the fit."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ Numbers may be complex: the imaginary part then carries an exact derivative (the
 which is how `slope()` is derived from any formula.
 """
 
-from __future__ import annotations
-
 import inspect
 import operator
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """From modelled values back to the columns that a formula reads, for simulated tables."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real

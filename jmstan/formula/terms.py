@@ -1,7 +1,5 @@
 """The right side of a formula, expanded into terms."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What formulas do with each column, which decides how it is read and checked."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Every population parameter with its default prior, scaled to the data so that units do not matter."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from math import prod
 

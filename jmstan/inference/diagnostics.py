@@ -1,7 +1,5 @@
 """The checks that every fit must pass."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

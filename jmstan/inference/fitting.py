@@ -1,7 +1,5 @@
 """One call of `JointModel.fit`, from tables to a result."""
 
-from __future__ import annotations
-
 import secrets
 import warnings
 from dataclasses import replace

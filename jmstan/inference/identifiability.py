@@ -3,8 +3,6 @@
 A prior that the user gives by name can stand in for what the visits lack, and so overrules each refusal.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The options of a fit."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields

@@ -1,7 +1,5 @@
 """A rough fit of the markers alone, by variational EM. It sets the chains' start and the default priors' scales."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

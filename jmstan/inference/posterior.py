@@ -1,7 +1,5 @@
 """Everything that defines one posterior: the frozen model, the cohort, the priors and the pilot."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Self
 

@@ -1,7 +1,5 @@
 """The parameters' priors: the defaults, with the user's preset and overrides applied."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import isfinite

@@ -1,7 +1,5 @@
 """Fit again on new data, from an earlier fit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What fitting ends in, whatever the method: plain data, on which all later layers work."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Breslow's likelihood shrinks the coefficients when event times are rounded coarsely."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A cohort in counts: what a fit keeps of its data, and says about it."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Each subject's most probable effects, for one value of the population parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

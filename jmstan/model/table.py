@@ -1,7 +1,5 @@
 """The table of population parameters, and their places in Stan's vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A marker with its designs frozen, and the functions of its trajectory that a hazard can use."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The short-lived error that visits close in time have in common. It is no part of the trajectory."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """A fit's draws in the container that the installed ArviZ takes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import xarray as xr

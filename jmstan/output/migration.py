@@ -1,7 +1,5 @@
 """A fit of format 1 has no summary of its training data. This makes one from what it does hold."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """One self-contained HTML page, from plain parts. Every text in it is escaped."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """What a fit's report holds. It shows no subject's id."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Iterable, Iterator
 

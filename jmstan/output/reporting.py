@@ -1,7 +1,5 @@
 """The report's parts on the cohort and on the effects that people report."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from jmstan.assess.characteristics import OUTCOME, characteristics

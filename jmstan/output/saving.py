@@ -1,7 +1,5 @@
 """A fit as one NetCDF file. docs/formats.md describes it."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

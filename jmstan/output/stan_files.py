@@ -1,7 +1,5 @@
 """Write a model and a cohort as model.stan, data.json and inits.json, which any Stan interface runs."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """What the report shows of an evaluation, as plain parts that the page then formats."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Plots that check a fit against its training data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Plots of subjects: one patient's prediction, and a cohort's trajectories."""
 
-from __future__ import annotations
-
 import textwrap
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Plots of the effects that people report."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The look that all plots share."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """Reasons for caution, and reasons for giving no number at all."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

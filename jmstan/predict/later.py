@@ -1,7 +1,5 @@
 """Where a later measurement falls in its forecast from the earlier ones."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Weighted particles of subjects' effects, in pieces that fit the processor's cache."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Protocol, Self
 

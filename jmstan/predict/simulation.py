@@ -1,7 +1,5 @@
 """Draw a cohort from a model and parameter values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Whether the training data can speak of a case: its values, its visits and its window of time."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Refuse a whole call whose times or values are in other units than the training data's."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

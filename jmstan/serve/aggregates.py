@@ -1,7 +1,5 @@
 """An evaluation as aggregates alone, which a calculator may show to anybody."""
 
-from __future__ import annotations
-
 import hashlib
 from pathlib import Path
 

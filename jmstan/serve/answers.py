@@ -1,7 +1,5 @@
 """What the page asks of the fit: the risk now, at earlier visits, and after a next one. All go through its verbs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

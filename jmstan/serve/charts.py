@@ -1,7 +1,5 @@
 """The geometry of the page's charts, which templates/parts.html draws as SVG. A figure by matplotlib takes too long."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

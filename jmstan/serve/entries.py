@@ -1,7 +1,5 @@
 """What was typed into the page, to a patient; or to what is wrong with it, field by field."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """The form that a fit needs: its fields, with their labels, units, levels and ranges, and its clocks."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping

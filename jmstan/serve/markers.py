@@ -1,7 +1,5 @@
 """A marker's values and forecast in the unit in which it is measured."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The page and its three answers, as HTML. The script only puts them in place."""
 
-from __future__ import annotations
-
 import datetime
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The JSON API for a records system: tables as rows in, and the rows of `predict` or `forecast` out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Annotated, Any
 

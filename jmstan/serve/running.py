@@ -1,7 +1,5 @@
 """Make a fit's calculator, and serve it. Only this and what it imports late need the extra `serve`."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 import socket

@@ -1,7 +1,5 @@
 """What the owner of a calculator may say about it, in a TOML file. Nothing here changes a number."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

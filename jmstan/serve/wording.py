@@ -1,7 +1,5 @@
 """Numbers and the predictor's flags, in a clinician's words."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Mapping

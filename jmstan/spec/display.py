@@ -1,7 +1,5 @@
 """A model in words and symbols."""
 
-from __future__ import annotations
-
 from jmstan.components.priors import parse_priors
 from jmstan.formula.syntax import Node
 from jmstan.spec.events import Cause

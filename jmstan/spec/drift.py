@@ -1,7 +1,5 @@
 """The term drift() of a marker's formula."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import inf

@@ -1,7 +1,5 @@
 """The event formula: its outcome, covariates, associations and strata."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The model that users write, checked before any data is seen."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields

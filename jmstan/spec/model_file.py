@@ -1,7 +1,5 @@
 """A model as a TOML file, whose top-level keys are JointModel's arguments."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from pathlib import Path

@@ -1,7 +1,5 @@
 """How a registry's tables are laid out: dates in place of times, and one row for each test and value."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar

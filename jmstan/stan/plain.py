@@ -4,8 +4,6 @@ Those programs check the fast one, so nothing here uses its signals, predictors,
 formulas' columns, the cohort and the table of priors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

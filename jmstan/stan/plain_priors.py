@@ -1,7 +1,5 @@
 """A model's priors as the plain programs' data, where those programs can state them exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The contract for a Stan program's data, read from the program's own data block."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The text of the programs in stan_models/, and the numbers by which the fast one knows its options."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 

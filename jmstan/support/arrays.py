@@ -1,7 +1,5 @@
 """Array helpers for rows that belong to subjects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 

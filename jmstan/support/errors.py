@@ -1,7 +1,5 @@
 """The errors that users meet, and the helpers that word them."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """Damped Newton's method, for one problem or for many side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What long computations share: cores, settings of the whole process, and progress bars."""
 
-from __future__ import annotations
-
 import os
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Stored files: the user's cache, format versions, and writes that leave the old file or the whole new one."""
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """Run tasks in local processes or on a Dask cluster. Batches, cross-validation and large predictions share this."""
 
-from __future__ import annotations
-
 import itertools
 import multiprocessing
 import os

@@ -1,7 +1,5 @@
 """A batch's results on disk. docs/formats.md describes the folder."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """Fit every model to every cohort, and skip what is done."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """The baseline hazard as a curve."""
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Posterior predictive checks of the markers and of survival."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable
 

@@ -1,7 +1,5 @@
 """Give a loaded fit its training data back, with the subjects' effects drawn again from their conditionals."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A cohort's outcomes, drawn again from the posterior."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Residuals of the markers and of the events."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from scipy import linalg

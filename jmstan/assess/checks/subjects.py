@@ -1,7 +1,5 @@
 """The training subjects' effects and outlier scores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How well risks agree with what happened: overall, by group of risk, as a slope and as a smooth curve."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

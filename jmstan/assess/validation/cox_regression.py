@@ -1,7 +1,5 @@
 """A stratified Cox regression on plain arrays, with Efron's handling of ties, and Fine and Gray's variant."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """What comes of acting on every risk at or above a threshold, and how the risks of each outcome lie."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TypeAlias
 

@@ -1,7 +1,5 @@
 """The comparator: at each landmark, a Cox model on the covariates and each marker's last observed value."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A cohort other than the training data must be in their units."""
 
-from __future__ import annotations
-
 from jmstan.data.cohort import Cohort
 from jmstan.data.reading import Rules
 from jmstan.model.frozen import FrozenModel

@@ -1,7 +1,5 @@
 """Findings on the markers: serial correlation, tails, the mean over time and the coverage of forecasts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

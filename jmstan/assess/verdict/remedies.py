@@ -1,7 +1,5 @@
 """What to change for each finding. None proposes what the model already has, or cannot take."""
 
-from __future__ import annotations
-
 from jmstan.formula.syntax import Name, names_in
 from jmstan.formula.terms import factors_of
 from jmstan.inference.result import Result

@@ -1,7 +1,5 @@
 """Findings on the events: their number by period, against replicated cohorts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The checks, and their verdict as a table and as text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 

@@ -1,7 +1,5 @@
 """Baseline hazards. A new one is a file here."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from jmstan.components import declared

@@ -1,7 +1,5 @@
 """What every baseline hazard provides. Its log is linear in a basis: log h0(t) = basis(t) . coefficients."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

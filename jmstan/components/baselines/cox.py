@@ -5,8 +5,6 @@ follow-up the relative hazard is the polynomial through a few nodes inside that 
 a polynomial whose coefficients are cumulative sums over the spans.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -3,8 +3,6 @@
 Prediction and accuracy then serve it unchanged, at landmark 0 and horizon 1.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

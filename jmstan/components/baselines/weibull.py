@@ -1,7 +1,5 @@
 """The Weibull baseline."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A file's text cells to numbers, with either decimal sign."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import pandas as pd

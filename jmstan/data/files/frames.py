@@ -1,7 +1,5 @@
 """Any library's table as a plain pandas one, and the value labels that travel with it."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

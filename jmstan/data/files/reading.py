@@ -1,7 +1,5 @@
 """Tables in files, as users save them: text, spreadsheets, Parquet, SAS, Stata and SPSS."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import itertools

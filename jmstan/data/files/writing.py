@@ -1,7 +1,5 @@
 """Tables to files or to standard output."""
 
-from __future__ import annotations
-
 import io
 import sys
 from decimal import Decimal

@@ -4,8 +4,6 @@ Stan then needs a Gaussian marker's sums at the anchors alone, and a gradient co
 The weights are Chebyshev polynomials over a box that holds the posterior.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A drift's parameters with their default priors. Times are in units of the mean follow-up."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from jmstan.components.parameter import Parameter, half_t, positive

@@ -1,7 +1,5 @@
 """How much of a trajectory the straight lines between knots leave out."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from jmstan.model.frozen import FrozenModel

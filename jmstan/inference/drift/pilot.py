@@ -1,7 +1,5 @@
 """A rough fit of one drifting marker alone: the mode of its working model's marginal posterior."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache

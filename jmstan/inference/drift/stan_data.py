@@ -1,7 +1,5 @@
 """The data of stan_models/fast/data/drifts.stan, but for the hazards' terms and the warm-up's part."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

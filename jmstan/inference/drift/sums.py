@@ -1,7 +1,5 @@
 """One drifting marker as a weighted linear mixed model, whose effects are the marker's own and then its path."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Why a fit failed its checks: the parameters at fault, and what to change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

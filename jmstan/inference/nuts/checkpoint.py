@@ -1,7 +1,5 @@
 """A run's progress on disk, from which the same fit resumes or is extended. A NumPy archive, without pickle."""
 
-from __future__ import annotations
-
 import json
 import time
 import warnings

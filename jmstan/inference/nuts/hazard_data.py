@@ -1,7 +1,5 @@
 """The data of stan_models/fast/data/hazards.stan."""
 
-from __future__ import annotations
-
 from dataclasses import fields
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The cumulative hazards over the training cohort: their quadrature error, and the Cox model's jumps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

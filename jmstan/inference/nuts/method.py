@@ -1,7 +1,5 @@
 """The method "nuts"."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from importlib.metadata import version

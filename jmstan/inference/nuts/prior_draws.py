@@ -1,7 +1,5 @@
 """Exact, independent draws from the prior."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Sample in blocks, check the draws, and mend what can be mended within a budget."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """The data of stan_models/fast/data/parameters.stan and markers.stan, and the pilot's part of whitening.stan."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import isfinite
 

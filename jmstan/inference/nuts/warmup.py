@@ -1,7 +1,5 @@
 """Warm-up: learn the whitening, the number of nodes, the trajectory length and the step size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ It maximises p(outcome | markers): stage I's nodes, weighted by the outcome's li
 profiled out by EM. Drawing the effects from the markers alone would add noise, and pull the coefficients to zero.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

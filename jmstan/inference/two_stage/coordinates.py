@@ -1,7 +1,5 @@
 """The mixed model's parameters as one unconstrained vector."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The three methods. Each ends in draws, so its fit predicts, evaluates and saves like any other."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 

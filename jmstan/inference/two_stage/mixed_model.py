@@ -1,7 +1,5 @@
 """Stage I: maximum likelihood for the markers' mixed model."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 Features are (coefficients, rows, columns) arrays. A column is one draw of the effects, or one quadrature node.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property

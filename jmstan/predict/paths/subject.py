@@ -1,7 +1,5 @@
 """Weighted particles of one subject's unknowns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """One subject's likelihood as dense matrices on its unknowns: its paths as far as its data reach, then its effects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The two Stan runtimes behind one interface. Nothing outside this package imports either."""
 
-from __future__ import annotations
-
 import importlib
 
 from jmstan.stan.engines.base import Engine

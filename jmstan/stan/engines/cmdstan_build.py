@@ -1,7 +1,5 @@
 """Find or install CmdStan, and compile programs in a locked cache."""
 
-from __future__ import annotations
-
 import asyncio
 import getpass
 import hashlib

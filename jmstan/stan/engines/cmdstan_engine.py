@@ -1,7 +1,5 @@
 """Compiled CmdStan, through cmdstanpy."""
 
-from __future__ import annotations
-
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping

@@ -5,8 +5,6 @@ and in its own chains' threads, and has no call that gives another thread a last
 thread follows a null pointer. A forked process has a tape only if the loading thread forked it.
 """
 
-from __future__ import annotations
-
 import importlib
 import sys
 import threading

@@ -1,7 +1,5 @@
 """A stanli target in a child process. Calls and results go through pipes, so no data reach the disk."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import queue
