@@ -3,7 +3,8 @@ BIN := .venv/bin
 READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
-.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry curves held-out drift-calibration calculator
+.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry curves held-out \
+	drift drift-calibration verdict censoring evaluation calculator
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -49,6 +50,18 @@ held-out: $(READY_DEV)
 
 drift-calibration: $(READY_DEV)
 	$(BIN)/python studies/drift_calibration.py
+
+verdict: $(READY_DEV)
+	$(BIN)/python -m studies.verdict
+
+censoring: $(READY_DEV)
+	$(BIN)/python -m studies.censoring
+
+drift: $(READY_DEV)
+	$(BIN)/python studies/drift.py
+
+evaluation: $(READY_DEV)
+	$(BIN)/python -m benchmarks.evaluation
 
 calculator: $(READY_DEV)
 	$(BIN)/python -m benchmarks.calculator
