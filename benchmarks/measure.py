@@ -33,7 +33,7 @@ def peak_gigabytes():
 
 def fit(case, save=None, options=None, **model_options):
     """The whole `fit` call. As for the peers, loading libraries and files is not counted."""
-    for module in ("jmstan.inference.fitting", "arviz_stats.base"):
+    for module in ("jmstan.inference.fitting", "jmstan.inference.nuts.method", "arviz_stats.base"):
         __import__(module)
     claim_tape()  # a plain import of stanli would send the sampling to a child process
     joint, data, start = model(case, **model_options), tables(case), time.perf_counter()

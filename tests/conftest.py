@@ -3,8 +3,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import jmstan as jm
+from jmstan.stan.engines.stanli_engine import claim_tape
 from tests.models import pbc_model
 
+claim_tape()  # before a test module imports stanli, which would send every fit to a child process
 matplotlib.use("agg")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)

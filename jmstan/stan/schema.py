@@ -27,6 +27,8 @@ class Field:
 
     def shape(self, sizes: Mapping[str, Any]) -> tuple[int, ...]:
         def length(axis: str) -> int:
+            if axis in sizes:
+                return int(sizes[axis])
             terms = [term.split(" * ") for term in axis.replace(" - ", " + -1 * ").split(" + ")]
             return sum(prod(int(x if x.lstrip("-").isdigit() else sizes[x]) for x in term) for term in terms)
 
