@@ -17,7 +17,6 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import cmdstanpy
 import numpy as np
 import pandas as pd
-import stanli
 
 import jmstan as jm
 from benchmarks.measure import show, timed
@@ -25,6 +24,7 @@ from jmstan.inference.diagnostics import mixing_table
 from jmstan.output.stan_files import to_stan
 from jmstan.stan.engines import ENGINES
 from jmstan.stan.engines.cmdstan_build import executable
+from jmstan.stan.engines.stanli_engine import claim_tape
 from jmstan.stan.program import stan_source
 from jmstan.support.resources import STAN_MODELS
 
@@ -65,6 +65,9 @@ def run_plain(files, engine, use_inits):
     """Four chains from random starts, as in the README, or on stanli from inits.json. Compiling is not counted."""
     source, data = (STAN_MODELS / files.program).read_text("utf-8"), files.folder / "data.json"
     if engine == "stanli":
+        claim_tape()  # or the fits that follow would go to a child process
+        import stanli
+
         program = stanli.Model(stan_code=source, data=data)
         inits = program.unconstrain(files.folder / "inits.json") if use_inits else None
         run, seconds = timed(

@@ -150,7 +150,7 @@ def test_the_cause_of_a_failure_is_returned_and_never_stored(tmp_path, monkeypat
         "function": unreadable,
     }
     table = jm.batch(pbc_model(), cohorts, tmp_path / "a", workers=1)
-    monkeypatch.setattr("jmstan.batches.running.fit_model", crash)
+    monkeypatch.setattr("jmstan.api.batches.running.fit_model", crash)
     table = pd.concat([table, jm.batch(pbc_model(), {"sound": (visits, subjects)}, tmp_path / "b")])
     assert table.message.str.extract(r"MARK-(\w+)")[0].tolist() == ["7", "file", "own", "crash"]
     assert table.failure.tolist() == ["input", "input", "input", "engine"]
@@ -176,7 +176,7 @@ def test_a_fits_warnings_and_status_labels_reach_the_user(normal_fit, monkeypatc
         warnings.warn("a solver failed", stacklevel=1)
         return replace(normal_fit, counts={"subjects": 312, "events with status 'death'": 140, "bili values": 9})
 
-    monkeypatch.setattr("jmstan.batches.running.fit_model", fit)
+    monkeypatch.setattr("jmstan.api.batches.running.fit_model", fit)
     with pytest.warns(UserWarning, match="a solver failed"):
         table = jm.batch(pbc_model(), {"all": small_pbc()})
     assert set(table.message) == {"events with status 'death': 140"}

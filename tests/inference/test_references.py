@@ -79,7 +79,8 @@ def test_cox_without_association_is_breslows_partial_likelihood(layout, pbc):
     if stratified:
         subjects["entry"] = subjects.years * np.random.default_rng(1).uniform(0, 0.5, len(subjects))
     event = f"Surv(entry, years, death) ~ trt + age{' + strata(sex)' * stratified}"
-    fit = jm.JointModel(LINE, event, "year", baseline="cox").fit(visits, subjects, seed=1)
+    trust = "years" if layout == "tied" else ()
+    fit = jm.JointModel(LINE, event, "year", baseline="cox").fit(visits, subjects, seed=1, trust=trust)
     strata = subjects.sex.to_numpy() if stratified else None
     theirs = PHReg(
         subjects.years, subjects[["trt", "age"]], subjects.death, subjects.entry, strata, ties="breslow"

@@ -174,7 +174,7 @@ def test_reasons_for_caution_are_flagged(normal_fit, monkeypatch):
     [
         ({"horizon": 0}, "positive"),
         ({"landmark": -1}, "non-negative"),
-        ({"landmark": {"other": 1}}, "no landmark for subject new"),
+        ({"landmark": {"other": 1}}, "landmark has no value for subject new"),
         ({"horizons": 1}, "Did you mean 'horizon'"),
         ({"visits": history("steady").eval("year = year * 365")}, "different units"),
     ],

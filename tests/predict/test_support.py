@@ -221,7 +221,7 @@ def test_a_subject_with_a_rare_level_is_never_held_out(rare):
 
 def test_a_fold_that_cannot_be_fitted_is_refused_first(monkeypatch):
     visits, subjects = small_pbc()
-    monkeypatch.setattr("jmstan.validation.cross_validation.fit_cohort", None)
+    monkeypatch.setattr("jmstan.api.cross_validation.fit_cohort", None)
     with pytest.raises(jm.InputError, match=r"With fold \d of 5 held out: .*constant"):
         jm.cross_validate(
             pbc_model("I(age > 75) + value(bili)"),
