@@ -11,6 +11,8 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from jmstan.components.associations.average import Average
+from jmstan.components.associations.value import Value
 from jmstan.formula.design import Atom
 from jmstan.formula.evaluate import Memory, evaluate_numbers
 from jmstan.formula.frame import Frame
@@ -181,7 +183,7 @@ def _columns(hazard: Hazard) -> Iterator[tuple[str, tuple[Atom, ...]]]:
 def _column_of(hazard: Hazard, atom: Atom) -> str | None:
     """The one column of the data whose level a factor follows."""
     if link := hazard.cause.associations.get(atom.factor):
-        return hazard.trajectories[link.marker].marker.name if link.kind in ("value", "average") else None
+        return hazard.trajectories[link.marker].marker.name if isinstance(link, Value | Average) else None
     names = names_in(atom.factor)
     return names[0] if len(names) == 1 else None
 

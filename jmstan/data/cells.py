@@ -100,6 +100,7 @@ class CellReader:
         is_judged = self.layout is None or is_status or name in names_in(causes[0].exit)
         if is_judged and not isinstance(values, pd.Categorical) and not use.levels:
             check_missing_codes(name, values, ids, name == self.model.time, bool(marker and marker.censored))
-            # A marker's outliers are what t errors are for.
-            if use.as_amount and not marker and name != self.model.time:
+            # A marker's outliers are what t errors are for, and an entry is held in by its exit.
+            is_entry = causes[0].entry is not None and name in names_in(causes[0].entry)
+            if use.as_amount and not marker and name != self.model.time and not is_entry:
                 check_not_wild(name, values, ids)

@@ -152,7 +152,7 @@ def _batch(
     for particles in resampler.run(len(cohort), pose):
         done = particles.subjects
         modes[done] = particles.modes
-        summaries[done] = np.dstack([particles.mean, particles.quantiles(LEVELS), particles.mcse])
+        summaries[done] = np.dstack([particles.mean.clip(0, 1), particles.quantiles(LEVELS), particles.mcse])
         poor[done] = particles.poor
         if keep_draws:
             streams = (subject_stream(resampler.seed, name) for name in cohort.ids[done])

@@ -151,7 +151,7 @@ def test_loo_agrees_with_refitting_without_the_subject():
 def test_loo_with_few_draws_for_ordinary_subjects_equals_loo_with_all(robust_fit, monkeypatch):
     quick = robust_fit.loo()
     monkeypatch.setattr("jmstan.assess.checks.loo.SMALL_P_LOO", -np.inf)
-    full = leave_one_out(robust_fit)
+    full = leave_one_out(replace(robust_fit))  # a fit keeps its result
     assert 0.3 < (quick.pointwise.elpd != full.pointwise.elpd).mean() < 1
     assert (quick.pointwise.elpd - full.pointwise.elpd).abs().max() < 0.1
     assert quick.elpd == pytest.approx(full.elpd, abs=1)
