@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Idle BLAS threads spin, and the chains need the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A cluster's time limit ends a job in this way; unwinding removes temporary files.
-    previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
         from jmstan.cli import commands, outputs, reporting
         from jmstan.support.storage import writing_to
@@ -42,6 +42,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _interrupt(*_: object) -> None:
+    # A job that a script starts in the background ignores SIGINT.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.raise_signal(signal.SIGINT)
 
 
 def _settle_output() -> None:
