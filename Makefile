@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
-.PHONY: demo test lint bench bench-all collection notebooks study calibration delayed-entry curves held-out \
+.PHONY: demo test test-slow lint bench bench-all collection notebooks study calibration delayed-entry curves held-out \
 	drift drift-calibration verdict censoring evaluation calculator
 
 demo: $(READY)
@@ -11,6 +11,9 @@ demo: $(READY)
 
 test: $(READY_DEV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
+
+test-slow: $(READY_DEV)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow
 
 lint: $(READY_DEV)
 	$(BIN)/ruff check .

@@ -127,7 +127,7 @@ def test_stan_agrees_with_numpy_up_to_a_constant(name):
 
 
 @pytest.mark.cmdstan
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "curve")) for name in MODELS])
 def test_engines_have_the_same_gradients(name):
     posterior, data, points = set_up(name)
     results = []

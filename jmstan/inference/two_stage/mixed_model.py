@@ -47,6 +47,7 @@ def fit_mixed_model(posterior: Posterior, avoids_boundary: bool = False) -> Mixe
     point, steps = coordinates.start()
     quadrature = Quadrature.at(coordinates, point, posterior.pilot.effects, offsets)
     least = SINGULAR * np.sqrt(np.diag(posterior.frozen.effects.covariance(posterior.pilot.parameters)[0]))
+    close = len(point) / 4
     polished: list[tuple[float, Quadrature, Array]] = []
     for number in range(STEPS):
         base = quadrature.by_subject(quadrature.point)
@@ -59,7 +60,8 @@ def fit_mixed_model(posterior: Posterior, avoids_boundary: bool = False) -> Mixe
         if higher is None:
             # Near the top, the quadrature's own error outweighs what a step gains, so the score alone guides.
             polished.append((length, quadrature, score))
-            if length < SETTLED or len(polished) == POLISHING_STEPS:
+            is_gaining = len(polished) > 1 and close <= length < polished[-2][0]
+            if length < SETTLED or (len(polished) >= POLISHING_STEPS and not is_gaining):
                 break
         quadrature = higher or _climb(quadrature, steps, score, information, base.sum() - 1) or quadrature
         if (np.diag(coordinates.factor(quadrature.point[None])[0]) < least).any():
@@ -73,7 +75,7 @@ def fit_mixed_model(posterior: Posterior, avoids_boundary: bool = False) -> Mixe
         quadrature = _climb(quadrature, steps, score, _positive(information), height) or quadrature
     factor = coordinates.factor(quadrature.point[None])[0]
     checks = [
-        (length < len(point) / 4, "stage I did not reach a maximum: the visits say too little about the effects"),
+        (length < close, "stage I did not reach a maximum: the visits say too little about the effects"),
         ((np.diag(factor) >= least).all(), "stage I estimates a singular covariance of the effects"),
         (np.linalg.eigvalsh(information)[0] > 0, "stage I's information matrix is not positive definite"),
     ]
