@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import jmstan as jm
 from jmstan.components.priors import parse_priors
 from jmstan.data.reading import read_cohort
 from jmstan.inference.nuts.integration import Integrals
@@ -126,8 +127,13 @@ def test_stan_agrees_with_numpy_up_to_a_constant(name):
     np.testing.assert_allclose(stan - stan[0], ours - ours[0], atol=1e-5)
 
 
+def slow_with_a_curve(name):
+    has_curve = any(isinstance(marker, jm.Curve) for marker in MODELS[name].marker_list)
+    return pytest.param(name, marks=[pytest.mark.slow] if has_curve else [])
+
+
 @pytest.mark.cmdstan
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "curve")) for name in MODELS])
+@pytest.mark.parametrize("name", [slow_with_a_curve(name) for name in MODELS])
 def test_engines_have_the_same_gradients(name):
     posterior, data, points = set_up(name)
     results = []
