@@ -16,7 +16,7 @@ from jmstan.stan.program import stan_source
 from jmstan.support.arrays import stack
 from tests.models import LINE, pbc_model
 from tests.options import CAUSES, tables_for
-from tests.stan.test_log_density import NODES, log_joint, log_prior, transform
+from tests.stan.test_log_density import NODES, assert_engines_agree, log_joint, log_prior, transform
 
 DRIFT = f"{LINE} + drift(knots = 4)"
 ALONE = "drift(knots = 4, transient = FALSE)"
@@ -102,10 +102,4 @@ def test_stan_agrees_with_numpy_up_to_a_constant(name):
 @pytest.mark.cmdstan
 @pytest.mark.parametrize("name", ["integrals and lags", "two drifts", "t effects, fixed range", "counts"])
 def test_engines_have_the_same_gradients(name):
-    posterior, data, points = set_up(name)
-    results = []
-    for engine in ("stanli", "cmdstan"):
-        with make_engine(engine, stan_source(posterior.frozen))(data) as target:
-            heights, gradients = target.gradients(points)
-        results.append(np.column_stack([heights - heights[0], gradients]))
-    np.testing.assert_allclose(*results, rtol=1e-7, atol=1e-7)
+    assert_engines_agree(*set_up(name))

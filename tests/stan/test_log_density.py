@@ -127,6 +127,16 @@ def test_stan_agrees_with_numpy_up_to_a_constant(name):
     np.testing.assert_allclose(stan - stan[0], ours - ours[0], atol=1e-5)
 
 
+def assert_engines_agree(posterior, data, points):
+    results = []
+    for engine in ("stanli", "cmdstan"):
+        with make_engine(engine, stan_source(posterior.frozen))(data) as target:
+            heights, gradients = target.gradients(points)
+        results.append(np.column_stack([heights - heights[0], gradients]))
+    assert np.isfinite(results[0]).all()
+    np.testing.assert_allclose(*results, rtol=1e-7, atol=1e-7)
+
+
 def slow_with_a_curve(name):
     has_curve = any(isinstance(marker, jm.Curve) for marker in MODELS[name].marker_list)
     return pytest.param(name, marks=[pytest.mark.slow] if has_curve else [])
@@ -135,11 +145,4 @@ def slow_with_a_curve(name):
 @pytest.mark.cmdstan
 @pytest.mark.parametrize("name", [slow_with_a_curve(name) for name in MODELS])
 def test_engines_have_the_same_gradients(name):
-    posterior, data, points = set_up(name)
-    results = []
-    for engine in ("stanli", "cmdstan"):
-        with make_engine(engine, stan_source(posterior.frozen))(data) as target:
-            heights, gradients = target.gradients(points)
-        results.append(np.column_stack([heights - heights[0], gradients]))
-    assert np.isfinite(results[0]).all()
-    np.testing.assert_allclose(*results, rtol=1e-7, atol=1e-7)
+    assert_engines_agree(*set_up(name))
