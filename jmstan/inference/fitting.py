@@ -73,9 +73,20 @@ def fit_cohort(
     tables: Tables | None = None,
 ) -> Result:
     """`known` is an earlier fit's estimate, at which the chains start."""
-    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     with one_blas_thread():
         posterior, notes = prepare(model, cohort, options)
+    return fit_posterior(posterior, notes, options, known, tables)
+
+
+def fit_posterior(
+    posterior: Posterior,
+    notes: list[str],
+    options: FitOptions,
+    known: Parameters | None = None,
+    tables: Tables | None = None,
+) -> Result:
+    seed, cohort = secrets.randbelow(2**31) if options.seed is None else options.seed, posterior.cohort
+    with one_blas_thread():
         seed, draws, diagnostics = _method(options).run(posterior, options, seed, known or {}, tables)
         if diagnostics.problems and options.mend and (wider := posterior.widened(draws.flat)):
             posterior = wider
@@ -86,6 +97,7 @@ def fit_cohort(
         names.insert(names.index(transient.share_name), transient.sd_name)
         derived[transient.sd_name] = transient.sd(draws.parameters)
     engine = "stanli" if options.engine == "stanli" else "cmdstanpy"
+    count = options.draws or min(options.draws_for(len(cohort)), len(draws))
     return Result(
         frozen=posterior.frozen,
         draws=replace(draws, parameters={**draws.parameters, **derived}),
@@ -94,7 +106,7 @@ def fit_cohort(
         counts=count_cohort(posterior.frozen, cohort),
         notes=tuple(notes),
         prior_texts=dict(posterior.table.described) if _method(options).USES_PRIORS else {},
-        options=replace(FitOptions(**options.recorded()), seed=seed, draws=options.draws_for(len(cohort))),
+        options=replace(FitOptions(**options.recorded()), seed=seed, draws=count),
         versions={name: version(name) for name in ("jmstan", "numpy", engine)},
         cohort=cohort,
         tables=tables,

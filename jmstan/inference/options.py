@@ -29,7 +29,7 @@ class FitOptions:
     method: "nuts", or for markers measured before follow-up "two-stage", "plug-in" or "two-stage-published".
     engine: "stanli" (no compiler) or "cmdstan".
     chains, draws, warmup: draws and warm-up are per chain. Mending may add to both. There are 1,000 draws by
-        default, and for NUTS 500 above 10,000 subjects.
+        default (500 for NUTS above 10,000 subjects), but a costly NUTS fit stops once it passes with a margin.
     target_accept: the step size is tuned to this acceptance rate.
     nodes: quadrature nodes for each smooth piece of follow-up. By default the fewest that are accurate enough.
     cores: how many chains run at once. By default as many as there are cores. It does not change the result.

@@ -1,13 +1,13 @@
 """Fit again on new data, from an earlier fit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jmstan.data.sources import Source, Visits
+from jmstan.data.sources import Visits
 from jmstan.inference.fitting import fit_model
 from jmstan.inference.options import FitOptions
 from jmstan.inference.result import Result
@@ -16,7 +16,13 @@ from jmstan.support.arrays import average_draws
 MOVED = 2.0
 
 
-def refit(earlier: Result, visits: Visits, subjects: Source | None, options: Mapping[str, Any]) -> Result:
+def refit(
+    earlier: Result,
+    visits: Visits,
+    subjects: Any,
+    options: Mapping[str, Any],
+    fitter: Callable[..., Result] = fit_model,
+) -> Result:
     same_method = options.get("method", earlier.options.method) == earlier.options.method
     inherited = {
         name: value
@@ -25,7 +31,7 @@ def refit(earlier: Result, visits: Visits, subjects: Source | None, options: Map
     }
     usable = earlier.converged and not earlier.options.prior_only
     known = average_draws({name: earlier.draws.flat[name] for name in earlier.names}) if usable else None
-    fit = fit_model(earlier.model, visits, subjects, FitOptions(**{**inherited, "prior_only": False, **options}), known)
+    fit = fitter(earlier.model, visits, subjects, FitOptions(**{**inherited, "prior_only": False, **options}), known)
 
     before, after = earlier.estimates, fit.estimates
     changes = pd.concat({"after": after["mean"], "before": before["mean"]}, axis=1, sort=False)[["before", "after"]]

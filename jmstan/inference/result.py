@@ -41,13 +41,17 @@ class Result:
     def converged(self) -> bool:
         return not self.diagnostics.problems
 
+    @property
+    def mixing(self) -> pd.DataFrame:
+        return mixing_table({name: self.draws.parameters[name] for name in self.names})
+
     @cached_property
     def estimates(self) -> pd.DataFrame:
         draws = {name: self.draws.parameters[name] for name in self.names}
         values = np.array([chains.ravel() for chains in draws.values()])
         table = pd.DataFrame({"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}, index=list(draws))
         table[["q2.5", "q50", "q97.5"]] = np.quantile(values, [0.025, 0.5, 0.975], axis=1).T
-        table = table.join(mixing_table(draws))
+        table = table.join(self.mixing)
         table.attrs["converged"] = self.converged
         return table
 
