@@ -152,6 +152,11 @@ KINDS = {
     "binomial, 20.0 trials, Cox": family("binomial", baseline="cox", trials=20.0),
     "Poisson": family("poisson", {"y.Intercept": 1.0, "baseline.log_rate": -3.6}),
     "negative binomial": family("negative-binomial", {"y.dispersion": 3.0, "y.Intercept": 1.0, "event.value(y)": 0.6}),
+    "offsets": Kind(
+        jm.Marker(f"{LEVEL} + offset(log(trials))", family="poisson"),
+        surv("value(y) + offset(log(end))"),
+        LEVELS | VALUE | WEIBULL | {"y.Intercept": -1.5, "baseline.log_rate": -3.4},
+    ),
     "gamma": family("gamma", {"y.shape": 6.0}),
     "beta": family("beta", {"y.precision": 20.0}),
     "ordinal": family("ordinal", {"y.cut[1|2]": 1.0, "y.cut[2|5]": 2.5, "sd(y.Intercept)": 1.5}, levels=(0, 1, 2, 5)),

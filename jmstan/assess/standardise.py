@@ -176,7 +176,7 @@ def _markers(
             if trajectory.family.is_additive:
                 flag_forecast(whole, fit.frozen, number, mean.mean(axis=1)[None])
             texts.append(whole.texts())
-        name = str(trajectory.marker.response)
+        name = trajectory.marker.title
         yield Measure(name, {"marker": name}, grid, means, np.array(texts))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class MarkerVisits:
     time: Array
     frame: Frame  # the covariates, the time, and the marker as it was recorded
     before_followup: bool
+    exposures: tuple[str, ...] = ()  # the columns of its offset, which the frame also has
 
     @property
     def recorded(self) -> Column:
@@ -33,9 +34,7 @@ class MarkerVisits:
         known = self.before_followup | at_most(self.time[rows], until[subject])
         rows, subject = rows[known], subject[known]
         frame = Frame(self.frame.take(rows).columns, subject, self.frame.ids[chosen])
-        return MarkerVisits(
-            self.name, self.measurements.take(rows, subject), self.time[rows], frame, self.before_followup
-        )
+        return replace(self, measurements=self.measurements.take(rows, subject), time=self.time[rows], frame=frame)
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,27 @@ from jmstan.spec.markers import Marker
 from jmstan.support.arrays import Array, at_most
 from jmstan.support.errors import InputError, listing
 
+LARGEST_OFFSET = 40.0  # no exposure is 1e17 in any unit
+
 
 def option_values(option: float | str | None, frame: Frame, default: float) -> Array:
     """A marker's option for each row, whether it is a number or a column."""
     if isinstance(option, str):
         return evaluate_numbers(Name(option), frame)
     return np.full(len(frame), default if option is None else float(option))
+
+
+def read_trials(marker: Marker, frame: Frame) -> Array:
+    """Each row's number of trials, or its exposure."""
+    if marker.offset is None:
+        return option_values(marker.trials, frame, 1.0)
+    offset = evaluate_numbers(marker.offset, frame)
+    if (wild := abs(offset) > LARGEST_OFFSET).any():
+        raise InputError(
+            f"The offset {marker.offset} is {listing(offset[wild])} for {frame.who(wild)}. It is on the log scale: "
+            "write offset(log(exposure))."
+        )
+    return np.exp(offset)
 
 
 def read_measurements(marker: Marker, family: Family, frame: Frame) -> Measurements:
@@ -25,7 +40,7 @@ def read_measurements(marker: Marker, family: Family, frame: Frame) -> Measureme
     if marker.censored:
         frame, censoring = _censor(marker, frame)
     response = evaluate_numbers(marker.response, frame)
-    data = Measurements(frame.subject, response, option_values(marker.trials, frame, 1.0), censoring)
+    data = Measurements(frame.subject, response, read_trials(marker, frame), censoring)
     if (wrong := ~family.allows(data)).any():
         raise InputError(
             f"The {family.name} family takes {family.support}, but {marker.response} is {listing(response[wrong])} "

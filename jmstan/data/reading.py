@@ -153,7 +153,7 @@ class _Reader:
             else:
                 for frame in sources:
                     absent[frame.subject[~is_missing(frame.columns[name])]] = False
-            self._missing(name, rows.ids[absent], "subjects")
+            self._missing(name, rows.ids[absent], "subjects", is_covariate=name not in names_in(*outcome))
             lacking |= absent
         self.counts["subjects dropped for a missing value"] += lacking.sum()
         if lacking.all():
@@ -285,8 +285,11 @@ class _Reader:
         frame = frame.take(np.lexsort((*keys, frame.subject)))
         family = self.model.families[number]
         measurements = read_measurements(marker, family, self._readable(frame, marker.name, family.is_discrete))
-        design = replace(frame, columns={name: frame.columns[name] for name in (*names, time, marker.name)})
-        visits = MarkerVisits(marker.name, measurements, frame.columns[time], design, marker.before_followup)
+        kept = (*names, time, marker.name, *marker.offset_columns)
+        design = replace(frame, columns={name: frame.columns[name] for name in kept})
+        visits = MarkerVisits(
+            marker.name, measurements, frame.columns[time], design, marker.before_followup, marker.offset_columns
+        )
         if marker.name not in self.rules.trust:
             check_copies(visits)
         self.counts[f"{marker.name}: replicates at the same time"] += replicates(visits).sum()
@@ -318,9 +321,11 @@ class _Reader:
         columns = [tables.visits[position].columns[marker.name] for marker, at in markers if at == position]
         return ~np.all([is_missing(column) for column in columns], axis=0)
 
-    def _missing(self, name: str, ids: pd.Index, what: str) -> None:
+    def _missing(self, name: str, ids: pd.Index, what: str, is_covariate: bool = False) -> None:
         if len(ids) and "missing" not in self.rules.drop:
             remedy = f"remove those {what}" if self.predicting else f'leave those {what} out with drop="missing"'
+            if is_covariate and self.layout is None and not self.predicting:
+                remedy = f"give `fit` a list of imputed subject tables (docs/imputation.md), or {remedy}"
             dates, (*clocks, _) = self.model.calendar, self.model.causes[0].outcome
             name += f" or {dates.origin}" if dates and name in (self.model.time, *names_in(*clocks)) else ""
             raise InputError(f"{name} is missing for {name_subjects(ids)}. Fill it in, or {remedy}.")

@@ -125,7 +125,7 @@ def numeric_columns(cohort: Cohort) -> dict[str, Array]:
     for name, track in cohort.event_covariates.tracks.items():
         shared = name in columns and not isinstance(track.values, pd.Categorical)
         columns[name] = np.r_[track.values, columns[name]] if shared else track.values
-    columns |= {visits.name: visits.recorded for visits in cohort.markers}
+    columns |= {name: each.frame.columns[name] for each in cohort.markers for name in (each.name, *each.exposures)}
     return {name: values for name, values in columns.items() if not isinstance(values, pd.Categorical)}
 
 

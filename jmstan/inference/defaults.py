@@ -1,7 +1,8 @@
 """Every population parameter with its default prior, scaled to the data so that units do not matter."""
 
 from collections.abc import Mapping, Sequence
-from math import prod
+from dataclasses import replace
+from math import isfinite, prod
 
 import numpy as np
 
@@ -72,7 +73,10 @@ def event_parameters(frozen: FrozenModel, cohort: Cohort, parameters: Parameters
         intercept, *coefficients = _coefficients(hazard.design, ["", *hazard.coefficients], scales, 1.0, 0.0)
         centre = {name: weight for name, weight in intercept.centring.items() if name}
         result += coefficients
-        result += hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.outcomes(cohort), centre)
+        own = hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.outcomes(cohort), centre)
+        # The crude rate includes a typical offset. A baseline's log moves with all its parameters but the bounded.
+        typical = float(hazard.offset(frame).mean())
+        result += [row if isfinite(row.lower) else replace(row, start=row.start - typical) for row in own]
     return result
 
 

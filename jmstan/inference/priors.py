@@ -62,7 +62,7 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
         processes[hazard.prefix] = _gamma_process(hazard, cohort, name, prior)
         described[name] = str(prior or f"gamma process around the crude rate, confidence {CONFIDENCE}, centred")
         for (offset,) in hazard.baseline_names if prior else ():
-            rows[offset] = replace(rows[offset], centring={})
+            rows[offset] = replace(rows[offset], centring={}, start=0.0)
     return ParameterTable(
         tuple(sorted(rows.values(), key=lambda row: row.fixed)), distribution, wishart, processes, described
     )

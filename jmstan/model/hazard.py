@@ -62,6 +62,9 @@ class Hazard:
     def frame(self, cohort: Cohort, subject: Array, time: Array, as_of: Array) -> Frame:
         return cohort.event_covariates.at(subject, as_of, self.columns).assign(self.time, time)
 
+    def offset(self, frame: Frame) -> Array:
+        return evaluate_numbers(self.cause.offset, frame) if self.cause.offset else np.zeros(len(frame))
+
     def stratum(self, cohort: Cohort, subject: Array, as_of: Array) -> Array:
         stratum, frame = np.zeros(len(subject), int), self.frame(cohort, subject, as_of, as_of)
         for by in self.cause.strata:
@@ -72,7 +75,7 @@ class Hazard:
     def levels(self, cohort: Cohort, subject: Array, time: Array, as_of: Array) -> dict[Node, pd.Categorical]:
         """The level of each factor and 0/1 covariate."""
         frame, memory, found = self.frame(cohort, subject, time, as_of), self.design.memory, {}
-        for factor in self.cause.covariates:
+        for factor in (*self.design.factors, *self.cause.strata):
             if levels := memory.shapes[str(factor)].levels:
                 found[factor] = categorical(level_codes(factor, frame, memory), levels)
             elif (values := evaluate_numbers(factor, frame, memory)).ndim == 1 and np.isin(values, (0, 1)).all():
@@ -97,13 +100,15 @@ class Hazard:
         return link.signal(course, atom.position)
 
     def at(self, cohort: Cohort, points: Points, nodes: int = 8) -> HazardAt:
-        covariates = self.design.matrix(self.frame(cohort, points.subject, points.time, points.as_of))
+        frame = self.frame(cohort, points.subject, points.time, points.as_of)
+        covariates = self.design.matrix(frame)
         links = [
             next((a for a in column if a.factor in self.cause.associations), None) for column in self.design.columns
         ]
         signals = {atom: atom and self.signal(atom, cohort, points, nodes) for atom in set(links)}
         terms = zip(self.coefficients, covariates.T[1:], (signals[atom] for atom in links[1:]), strict=True)
-        return HazardAt(self, points, self.baseline.basis(points.time), Predictor.build(points.subject, list(terms)))
+        predictor = Predictor.build(points.subject, list(terms), self.offset(frame))
+        return HazardAt(self, points, self.baseline.basis(points.time), predictor)
 
     def over(self, cohort: Cohort, intervals: Intervals, nodes: int, parameters: Parameters) -> HazardAt:
         """At nodes that integrate it over the intervals; `parameters` only guide their placing."""
@@ -119,7 +124,8 @@ class Hazard:
     def smooth_pieces(self, cohort: Cohort, intervals: Intervals) -> Intervals:
         pieces = intervals.split(*cohort.event_covariates.changes(self.columns))
         middle = (pieces.start + pieces.stop) / 2
-        if kinks := self.design.kinks(self.frame(cohort, pieces.subject, middle, middle), self.time):
+        every = Design((self.cause.covariates,), self.design.memory)
+        if kinks := every.kinks(self.frame(cohort, pieces.subject, middle, middle), self.time):
             pieces = pieces.split(np.tile(pieces.subject, len(kinks)), np.concatenate(kinks))
         for marker, lag in {(link.marker, link.lag) for link in self.timed}:
             pieces = self.trajectories[marker].smooth_pieces(cohort.marker_covariates, pieces, lag)

@@ -24,7 +24,7 @@ class Predictor:
     """c'omega + the sum over associations of eta * (x'alpha + d'b), plus any terms in a curve or a drift."""
 
     subject: Array
-    columns: Array  # each is multiplied by omega, or by eta * alpha
+    columns: Array  # each is multiplied by omega or by eta * alpha, or is an offset
     products: tuple[tuple[str, ...], ...]
     loadings: Array  # each is multiplied by eta * b
     shares: tuple[tuple[str, int], ...]
@@ -32,9 +32,9 @@ class Predictor:
     paths: tuple[tuple[str, PathSignal], ...] = ()  # each is multiplied by its eta
 
     @classmethod
-    def build(cls, subject: Array, terms: Sequence[tuple[str, Array, Signal | None]]) -> Predictor:
+    def build(cls, subject: Array, terms: Sequence[tuple[str, Array, Signal | None]], offset: Array) -> Predictor:
         """From each coefficient's name, covariate and association."""
-        columns: dict[tuple[str, ...], Array] = {}
+        columns: dict[tuple[str, ...], Array] = {(): offset}
         loadings: dict[tuple[str, int], Array] = {}
         curves, paths = [], []
         for name, covariate, signal in terms:
@@ -50,6 +50,10 @@ class Predictor:
         loadings = {key: column for key, column in loadings.items() if column.any()}
         matrices = [np.column_stack([np.empty((len(subject), 0)), *part.values()]) for part in (columns, loadings)]
         return cls(subject, matrices[0], tuple(columns), matrices[1], tuple(loadings), tuple(curves), tuple(paths))
+
+    @property
+    def without_offset(self) -> Predictor:
+        return replace(self, columns=self.columns * np.array([bool(names) for names in self.products]))
 
     def evaluate(self, parameters: Parameters, effects: Array, offset: Array) -> Array:
         """With `offset`, a (points, draws) array, added."""

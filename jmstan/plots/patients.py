@@ -104,10 +104,10 @@ def _marker_panel(ax: Axes, fit: Result, case: Cases, number: int, horizon: floa
     table = forecast_marker(fit, case, number, times, Effort.of(fit))
     curves = table[["median", "lower", "upper", "predicted_lower", "predicted_upper"]].to_numpy()
     marker, values = trajectory.marker, known.measurements.response / known.measurements.trials
-    name = str(marker.response)
+    name = marker.title
     if not trajectory.family.is_additive:
         curves = expected_value(trajectory, curves.ravel(), average_draws(fit.draws.flat)).reshape(curves.shape)
-    if not marker.trials and (recorded := _as_recorded(fit, number, curves)) is not None:
+    if not marker.trials and not marker.offset and (recorded := _as_recorded(fit, number, curves)) is not None:
         curves, values, name = recorded, known.recorded, marker.name
         if fit.model.uses[name].logged and (curves > 0).all() and (values > 0).all():
             ax.set_yscale("log")
@@ -180,5 +180,5 @@ def trajectories(
             periods = pd.DataFrame(points).groupby(np.searchsorted(edges, seen.time))
             trend = periods.mean() if np.isin(points[:, 1], (0, 1)).all() else periods.median()
             ax.plot(trend[0], trend[1], color="black", linewidth=1.8)
-            ax.set(xlabel=model.time, ylabel=str(marker.response) if code == 0 else None)
+            ax.set(xlabel=model.time, ylabel=marker.title if code == 0 else None)
     return panels

@@ -90,11 +90,15 @@ def forecast_marker(fit: Result, cases: Cases, number: int, times: Array, effort
 def _measurements(
     past: MarkerTerm, marker: Marker, times: Array, particles: Particles, streams: list[np.random.Generator]
 ) -> Array:
-    """New measurements, out of as many trials as the subject's last; none if there is no such number."""
+    """New measurements, with the trials or the exposure of the subject's last; none if there is no such number."""
     drawn: list[Any] = []
     for place, stream in enumerate(streams):
         own = past.subset(particles.subjects[place : place + 1])
-        trials = own.data.trials[-1:] if isinstance(marker.trials, str) else np.array([marker.trials or 1.0])
+        trials = (
+            own.data.trials[-1:]
+            if isinstance(marker.trials, str) or marker.offset
+            else np.array([marker.trials or 1.0])
+        )
         if not len(trials):
             drawn.append(np.full(particles.values[place].shape, np.nan))
             continue

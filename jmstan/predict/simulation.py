@@ -12,7 +12,7 @@ from jmstan.components.effects import DF
 from jmstan.components.families.base import Measurements
 from jmstan.data.cohort import Cohort
 from jmstan.data.files.frames import as_frame
-from jmstan.data.measurements import option_values
+from jmstan.data.measurements import option_values, read_trials
 from jmstan.data.reading import read_histories
 from jmstan.data.sources import each_table
 from jmstan.formula.evaluate import evaluate_numbers
@@ -221,7 +221,7 @@ def _visit_table(
     for trajectory in frozen.trajectories:
         marker = trajectory.marker
         frame = Frame({name: table[name].to_numpy(float) for name in marker.option_columns}, subject, cohort.ids)
-        layout = Measurements(subject, time * 0, option_values(marker.trials, frame, 1.0), subject * 0)
+        layout = Measurements(subject, time * 0, read_trials(marker, frame), subject * 0)
         mean = trajectory.value(cohort.marker_covariates, subject, time, time).evaluate(values, effects)
         if transient := trajectory.drift.transient if trajectory.drift else None:
             errors = transient.draw(rng, subject, time, values, mean.shape)

@@ -107,7 +107,8 @@ def flag_values(flags: Flags, frozen: FrozenModel, cases: Cases) -> None:
     columns = [(name, training.layout.range_of(name), t.subject, t.time, t.values) for name, t in tracks]
     for visits, pattern in zip(cohort.markers, training.markers, strict=True):
         subject, known = visits.frame.subject, np.where(visits.before_followup, -np.inf, visits.time)
-        columns.append((visits.name, training.layout.range_of(visits.name), subject, known, visits.recorded))
+        for name in (visits.name, *visits.exposures):
+            columns.append((name, training.layout.range_of(name), subject, known, visits.frame.columns[name]))
         if pattern.times and cases.rules.check_units:
             # During follow-up, the landmark says how late is too late.
             time = visits.time if visits.before_followup else np.minimum(visits.time, pattern.times.median)

@@ -68,6 +68,8 @@ class MarkerScale:
         values, title = data.response / data.trials, self.field.title
         if is_share:
             title = f"{self.field.label}, as a share" if family.takes_trials else self._chance_title
+        elif marker.offset:
+            title, curves[:, 3:] = marker.title, curves[:, 3:] / (data.trials[-1] if len(values) else 1)
         elif family.has_levels:
             named = [f"{value} = {words}" for value, words in self.field.choices.items() if value != words]
             title += f": {', '.join(named)}" * bool(named)

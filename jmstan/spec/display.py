@@ -23,6 +23,7 @@ def describe_model(model: Specification, with_priors: bool = True) -> str:
     for cause, baseline in zip(model.causes, model.baselines, strict=True):
         products = [" * ".join(_factor(model, cause, factor) for factor in term) for term in cause.terms[1:]]
         terms = [f"coef{number} * {product}" for number, product in enumerate(products, start=1)]
+        terms += [str(cause.offset)] * bool(cause.offset)
         by = f", one for each {' and '.join(str(s.children[0]) for s in cause.strata)}" if cause.strata else ""  # type: ignore[union-attr]
         relative = f" * exp({' + '.join(terms)})" if terms else ""
         lines += [

@@ -9,6 +9,7 @@ from jmstan.formula.evaluate import check, constant
 from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, parse_sides, walk
 from jmstan.formula.terms import Term, expand, factors_of
 from jmstan.spec.markers import Marker
+from jmstan.spec.offsets import split_offset
 from jmstan.support.errors import InputError, check_names, unknown
 
 _EXAMPLE = "Surv(years, death) ~ age + value(bili)"
@@ -23,6 +24,7 @@ class Cause:
     terms: tuple[Term, ...]
     strata: tuple[Node, ...]
     associations: Mapping[Node, Association]
+    offset: Node | None = None
 
     @property
     def is_binary(self) -> bool:
@@ -30,7 +32,8 @@ class Cause:
 
     @property
     def covariates(self) -> tuple[Node, ...]:
-        return (*(factor for factor in factors_of(self.terms) if factor not in self.associations), *self.strata)
+        factors = (factor for factor in factors_of(self.terms) if factor not in self.associations)
+        return (*factors, *self.strata, *filter(None, [self.offset]))
 
     @property
     def outcome(self) -> tuple[Node, ...]:
@@ -42,6 +45,7 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     terms, random = expand(right)
     if random:
         raise InputError("The event formula takes no (... | id) term. Share effects with effects(marker).")
+    terms, offset = split_offset(name, terms)
     strata = [term[0] for term in terms if len(term) == 1 and is_call(term[0], "strata")]
     # The baseline is the intercept, with or without "- 1", as in R's coxph.
     terms = ((), *(term for term in terms if term and term not in [(stratum,) for stratum in strata]))
@@ -50,7 +54,7 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     if any(sum(factor in associations for factor in term) > 1 for term in terms):
         raise InputError(f"In {formula!r}, a term may hold one association; products of two are not supported.")
     by = tuple(Call("factor", (part,)) for stratum in strata for part in stratum.children)  # type: ignore[union-attr]
-    cause = Cause(name, *_outcome(left), terms, by, associations)
+    cause = Cause(name, *_outcome(left), terms, by, associations, offset)
     reserved = {marker.name: f"value({marker.name})" for marker in markers}
     reserved |= {label: label for marker in markers for label in marker.curve_labels}
     for factor in cause.covariates:

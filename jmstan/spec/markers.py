@@ -14,9 +14,10 @@ from jmstan.components.distributions import parse_distribution
 from jmstan.components.families import FAMILIES, Family
 from jmstan.formula.bases import BASES
 from jmstan.formula.evaluate import check
-from jmstan.formula.syntax import Name, Node, is_call, names_in, parse, parse_sides, walk
+from jmstan.formula.syntax import Call, Name, Node, is_call, names_in, parse, parse_sides, walk
 from jmstan.formula.terms import RandomTerms, Term, expand, factors_of
 from jmstan.spec.drift import DriftTerm, split_drift
+from jmstan.spec.offsets import split_offset
 from jmstan.support.errors import InputError, check_names, listing, lists_arguments
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class LinearFormula:
     fixed: tuple[Term, ...]
     random: tuple[RandomTerms, ...]
     drift: DriftTerm | None = None
+    offset: Node | None = None
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
@@ -39,9 +41,11 @@ class LinearFormula:
 
 def _linear_formula(label: str, right_side: Node) -> LinearFormula:
     terms, random = expand(right_side)
-    fixed, drift = split_drift(label, terms, factors_of(term for bracket in random for term in bracket.terms))
-    formula = LinearFormula(label, fixed, random, drift)
-    for factor in formula.factors:
+    effects = factors_of(term for bracket in random for term in bracket.terms)
+    terms, offset = split_offset(label, terms, effects)
+    fixed, drift = split_drift(label, terms, effects)
+    formula = LinearFormula(label, fixed, random, drift, offset)
+    for factor in filter(None, (*formula.factors, offset)):
         check(factor)
     for bracket in formula.random:
         if not isinstance(bracket.group, Name):
@@ -90,7 +94,7 @@ class Marker:
                 raise InputError(f"{self.name}: {option} must be a number or a column's name.")
         if not isinstance(self.before_followup, bool):
             raise InputError(f"{self.name}: before_followup must be True or False.")
-        if self.name in names_in(*self.factors):
+        if self.name in (*names_in(*self.factors), *self.offset_columns):
             raise InputError(f"{self.name} is on both sides of {self.formula!r}.")
 
     @cached_property
@@ -100,6 +104,16 @@ class Marker:
     @property
     def name(self) -> str:
         return names_in(self.response)[0]
+
+    @property
+    def title(self) -> str:
+        """The left side, divided by any exposure."""
+        match self.offset:
+            case None:
+                return str(self.response)
+            case Call("log", (Name() as exposure,), ()):
+                return f"{self.response} / {exposure}"
+        return f"{self.response} / exp({self.offset})"
 
     @cached_property
     def parts(self) -> tuple[LinearFormula, ...]:
@@ -114,6 +128,15 @@ class Marker:
         return next((part.drift for part in self.parts if part.drift), None)
 
     @property
+    def offset(self) -> Node | None:
+        """The log of each count's exposure. It belongs to the measurements, and not to the trajectory."""
+        return next((part.offset for part in self.parts if part.offset), None)
+
+    @property
+    def offset_columns(self) -> tuple[str, ...]:
+        return names_in(self.offset) if self.offset else ()
+
+    @property
     def curve_labels(self) -> tuple[str, ...]:
         """The names of a curve's parameters."""
         return tuple(part.label for part in self.parts if part.label != self.name)
@@ -124,7 +147,8 @@ class Marker:
 
     @property
     def option_columns(self) -> tuple[str, ...]:
-        return tuple(o for o in (self.trials, self.lower_limit, self.upper_limit) if isinstance(o, str))
+        options = (self.trials, self.lower_limit, self.upper_limit, *self.offset_columns)
+        return tuple(option for option in options if isinstance(option, str))
 
     def _check_levels(self, has_levels: bool) -> None:
         if not has_levels:

@@ -89,6 +89,12 @@ class Specification:
         return tuple(FAMILIES[each.name](marker.name, each.df, tuple(marker.levels or ())) for marker, each in chosen)
 
     @property
+    def needs_joint_fit(self) -> str | None:
+        """A part of the model that the two-stage methods lack, in words."""
+        parts = {"offset in the event formula": any(cause.offset for cause in self.causes)}
+        return next((words for words, is_used in parts.items() if is_used), None)
+
+    @property
     def has_drift(self) -> bool:
         return any(marker.drift for marker in self.marker_list)
 
@@ -140,7 +146,7 @@ class Specification:
     @cached_property
     def uses(self) -> Mapping[str, Use]:
         outcomes = [node for cause in self.causes for node in cause.outcome]
-        responses = [marker.response for marker in self.marker_list]
+        responses = [node for marker in self.marker_list for node in (marker.response, marker.offset) if node]
         return dict(column_uses([*outcomes, *responses, *self.marker_covariates, *self.event_covariates]))
 
     @cached_property
@@ -149,6 +155,7 @@ class Specification:
         ends = names_in(*(node for cause in self.causes for node in (cause.exit, cause.status)))
         known = (self.time, *names_in(*(cause.entry for cause in self.causes if cause.entry)))
         covariates = names_in(*self.marker_covariates, *self.event_covariates)
+        covariates += tuple(name for marker in self.marker_list for name in marker.offset_columns)
         return [name for name in covariates if name in ends and name not in known]
 
     def to_dict(self) -> dict[str, Any]:
@@ -170,6 +177,15 @@ class Specification:
         for marker, family in zip(self.marker_list, self.families, strict=True):
             if marker.censored and not family.takes_limits:
                 raise InputError(f'{marker.name}: detection limits need the family "normal" or "t".')
+            if marker.offset and (not family.takes_exposure or isinstance(marker, Curve)):
+                raise InputError(
+                    f'{marker.name}: an offset is for the exposure of counts, in a Marker with the family "poisson" or '
+                    '"negative-binomial". For other values, subtract it or divide by the exposure in the table.'
+                )
+            if self.time in marker.offset_columns:
+                raise InputError(
+                    f"The offset of {marker.name} cannot depend on {self.time}. Give each visit's exposure in a column."
+                )
             if isinstance(marker, Curve):
                 allowed = [*marker.parameters, self.time]
                 check_names(f"name in the curve of {marker.name}", marker.expression.names, allowed)
@@ -203,6 +219,8 @@ class Specification:
             )
         if self.is_binary and (len(self.causes) > 1 or self.causes[0].strata or self.baseline != "weibull"):
             raise InputError("A binary outcome has one formula, without strata or a baseline.")
+        if self.is_binary and self.needs_joint_fit:
+            raise InputError(f"A binary outcome takes no {self.needs_joint_fit}. Remove it, or write Surv().")
         for cause in self.causes:
             if self.time in names_in(*cause.strata) or any(
                 term and set(names_in(*term)) == {self.time} for term in cause.terms

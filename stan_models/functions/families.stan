@@ -41,14 +41,14 @@ real binomial_marker(data vector y, data vector trials, vector m) {
   return dot_product(y, m) - dot_product(trials, log1p_exp(m));
 }
 
-/** Counts, with the log link. */
-real poisson_marker(data vector y, vector m) {
-  return dot_product(y, m) - sum(exp(m));
+/** Counts over an exposure, with the log link. */
+real poisson_marker(data vector y, data vector exposure, vector m) {
+  return dot_product(y, m) - dot_product(exposure, exp(m));
 }
 
-/** Counts with the log link, and the variance mu + mu^2 / dispersion. */
-real negative_binomial_marker(array[] int counts, vector m, real dispersion) {
-  return neg_binomial_2_log_lpmf(counts | m, dispersion);
+/** Counts over an exposure, with the log link and the variance mu + mu^2 / dispersion. */
+real negative_binomial_marker(array[] int counts, data vector exposure, vector m, real dispersion) {
+  return neg_binomial_2_log_lpmf(counts | m + log(exposure), dispersion);
 }
 
 /** Positive values with the log link, and the variance mu^2 / shape. */
@@ -75,6 +75,7 @@ real ordinal_marker(array[] int level, vector m, vector cuts) {
  *
  * @param own the family's own parameters, as many as it has, in the order of `Family.stan_parameters`
  * @param counts y as integers; like `trials` it is empty unless the family is discrete
+ * @param trials or for counts their exposure
  */
 real marker_log_likelihood(int family, vector m, vector own, data vector y, array[] int counts,
                            data vector trials, data vector side, array[] int edges) {
@@ -82,8 +83,8 @@ real marker_log_likelihood(int family, vector m, vector own, data vector y, arra
   else if (family == 2) return student_t_marker(y, m, own[1], own[2], side);
   else if (family == 3) return subject_t_marker(y, m, own[1], own[2], edges);
   else if (family == 4) return binomial_marker(y, trials, m);
-  else if (family == 5) return poisson_marker(y, m);
-  else if (family == 6) return negative_binomial_marker(counts, m, own[1]);
+  else if (family == 5) return poisson_marker(y, trials, m);
+  else if (family == 6) return negative_binomial_marker(counts, trials, m, own[1]);
   else if (family == 7) return gamma_marker(y, m, own[1]);
   else if (family == 8) return beta_marker(y, m, own[1]);
   else if (family == 9) return ordinal_marker(counts, m, own);

@@ -97,7 +97,8 @@ def _features(hazard: Hazard, cohort: Cohort, now: Array) -> tuple[pd.DataFrame,
     plain = [bool(atoms) and all(a.factor in hazard.design.factors for a in atoms) for atoms in hazard.design.columns]
     # A change at the landmark counts, also if round-off puts it just after.
     latest = now * (1 + ROUND_OFF)
-    columns = [now, *hazard.design.matrix(hazard.frame(cohort, everyone, now, latest)).T[plain]]
+    frame = hazard.frame(cohort, everyone, now, latest)
+    columns = [now, *hazard.design.matrix(frame).T[plain], hazard.offset(frame)]
     for visits in cohort.markers:
         data, last = visits.measurements, last_rows(visits.measurements.subject)
         columns.append(np.full(len(cohort), np.nan))

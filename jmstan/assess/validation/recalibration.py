@@ -151,7 +151,7 @@ class _Update:
         modes, centres = proposal.modes[:, :, None, None], []
         effects = np.broadcast_to(modes, (*modes.shape[:3], count_draws(parameters)))
         for some, own in by_draws(parameters, effects, 32):
-            linear = (part.predictor.evaluate(some, own, np.zeros(1)) for part in likelihood.exposures)
+            linear = (part.predictor.without_offset.evaluate(some, own, np.zeros(1)) for part in likelihood.exposures)
             centres.append([x.sum(axis=(0, 1)) / max(len(x), 1) for x in linear])
         return replace(self, centres=np.concatenate(centres, axis=1))
 

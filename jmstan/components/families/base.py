@@ -20,7 +20,7 @@ class Measurements:
 
     subject: Array
     response: Array
-    trials: Array
+    trials: Array  # or for counts the exposure, so that response / trials is a share or a rate
     censoring: Array  # -1: the truth is at most the response; 1: at least; 0: observed
 
     def take(self, rows: Array, subject: Array) -> Measurements:
@@ -47,6 +47,7 @@ class Family(ABC):
     has_levels: ClassVar[bool] = False
     takes_limits: ClassVar[bool] = False
     takes_trials: ClassVar[bool] = False
+    takes_exposure: ClassVar[bool] = False  # from an offset
     heavy_tailed: ClassVar[bool] = False
     shares_weight: ClassVar[bool] = False  # a subject's visits share a mixing weight, so their densities don't multiply
     is_discrete: ClassVar[bool] = False  # Stan also gets the measurements as integers, with their trials

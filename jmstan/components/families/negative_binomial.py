@@ -19,6 +19,7 @@ class NegativeBinomial(Poisson):
 
     def log_density(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         count, size = like(data.response, mean), self.get("dispersion", parameters)
+        mean = self.log_expected(data, mean)
         ways = special.gammaln(count + size) - special.gammaln(size) - special.gammaln(count + 1)
         return ways + count * mean + size * np.log(size) - (count + size) * np.logaddexp(mean, np.log(size))
 
@@ -28,5 +29,5 @@ class NegativeBinomial(Poisson):
         return super().draw(rng, data, mean + np.log(frailty), parameters)
 
     def moments(self, data: Measurements, mean: Array, parameters: Parameters) -> tuple[Array, Array]:
-        expected = np.exp(mean)
+        expected = np.exp(self.log_expected(data, mean))
         return expected, np.sqrt(expected + expected**2 / self.get("dispersion", parameters))

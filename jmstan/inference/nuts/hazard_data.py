@@ -65,7 +65,7 @@ def _terms(predictor: Predictor, table: ParameterTable, size: int) -> Data:
         return by_subject[:, constant], index[constant], matrix[:, ~constant], index[~constant]
 
     one = len(table.rows) + 1
-    columns = split(predictor.columns, [[*map(table.position, names), one][:2] for names in predictor.products])
+    columns = split(predictor.columns, [[*map(table.position, names), one, one][:2] for names in predictor.products])
     loadings = split(predictor.loadings, [[table.position(name), effect + 1] for name, effect in predictor.shares])
     return {
         "constant_columns": columns[0],
