@@ -57,6 +57,12 @@ def cross_validate(
     settings = FitOptions(**options)
     if settings.checkpoint or settings.prior_only:
         raise InputError("checkpoint and prior_only do not apply to cross-validation.")
+    if isinstance(subjects, list | tuple):
+        raise InputError(
+            "Imputations are drawn knowing every subject's outcome, so a fit to them has seen the held-out ones, and "
+            "risks averaged over them would look too good. Cross-validate each table by itself and average the "
+            "scores, which describes use on subjects with complete covariates."
+        )
     if not isinstance(comparator, bool):
         raise InputError(f"{COMPARATOR_TAKES}.")
     tables = open_with(model, visits, subjects, folds, landmark, censoring, weights, by)

@@ -9,8 +9,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from jmstan.api.batches.pooling import Fitter
 from jmstan.assess.characteristics import characteristics
 from jmstan.assess.checks.baseline import baseline_table
+from jmstan.assess.checks.imputations import (
+    averaged,
+    imputation,
+    in_fitted_order,
+    with_imputations,
+    with_pooled_effects,
+)
 from jmstan.assess.checks.predictive import check_markers, check_survival
 from jmstan.assess.checks.reattach import reattach
 from jmstan.assess.checks.residuals import residuals
@@ -21,12 +29,14 @@ from jmstan.assess.standardised import Standardised
 from jmstan.assess.validation.evaluate import evaluate_tables
 from jmstan.assess.validation.evaluation import Evaluation
 from jmstan.assess.validation.leaving import Weights
-from jmstan.assess.validation.recalibration import recalibrate
+from jmstan.assess.validation.recalibration import is_recalibrated, recalibrate
 from jmstan.assess.verdict.table import attempt_verdict, check_model
 from jmstan.data.cohort import Cohort
 from jmstan.data.groups import BySubject
+from jmstan.data.imputations import Subjects, kept_tables, open_imputations
 from jmstan.data.reading import Names, Rules, read_again
-from jmstan.data.sources import Source, Visits, needed_columns, open_tables
+from jmstan.data.sources import Source, Tables, Visits, needed_columns, open_tables
+from jmstan.inference.pooled import Pooled, rubins_rules
 from jmstan.inference.refitting import refit
 from jmstan.inference.result import Result
 from jmstan.output.arviz_data import to_arviz
@@ -35,7 +45,7 @@ from jmstan.predict.cases import DRAWS, Cases, Effort, Landmarks, Times, read_ca
 from jmstan.predict.forecast import forecast_marker
 from jmstan.predict.risk import predict_risk
 from jmstan.spec.display import describe_model
-from jmstan.support.errors import ConvergenceError, check_names, lists_arguments
+from jmstan.support.errors import ConvergenceError, InputError, check_count, check_names, lists_arguments
 from jmstan.support.storage import PathLike
 
 if TYPE_CHECKING:
@@ -53,7 +63,8 @@ class Fit(Result):
 
     @classmethod
     def of(cls, result: Result) -> Fit:
-        return cls(**{field.name: getattr(result, field.name) for field in fields(Result)})
+        kind = PooledFit if isinstance(result, Pooled) else Fit
+        return kind(**{field.name: getattr(result, field.name) for field in fields(kind)})
 
     @classmethod
     def checked(cls, result: Result, required: bool) -> Fit:
@@ -63,6 +74,10 @@ class Fit(Result):
             advice = "The fit is in this error's `.fit`, and require_convergence=False returns it."
             raise ConvergenceError(f"The fit did not converge: {'; '.join(diagnostics.problems)}.{tried} {advice}", fit)
         return fit
+
+    def training(self) -> Cohort:
+        self._refuse_if_recalibrated()
+        return super().training()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -314,19 +329,21 @@ class Fit(Result):
         """Write one NetCDF file, atomically. It holds no ids or rows unless `patient_data` is set."""
         save(replace(self, verdict=attempt_verdict(self)[0]), path, patient_data)
 
-    def refit(self, visits: Visits, subjects: Source | None = None, **options: Any) -> Fit:
+    def refit(self, visits: Visits, subjects: Subjects = None, **options: Any) -> Fit:
         """Fit the same model to new data, starting from this fit's estimates. The posterior is that of a cold fit.
 
         `options` default to this fit's. The result's `changes` says which parameters moved.
         """
-        return Fit.checked(refit(self, visits, subjects, options), options.get("require_convergence", True))
+        fitter = Fitter.take_from(options)
+        return Fit.checked(refit(self, visits, subjects, options, fitter), options.get("require_convergence", True))
 
-    def was_fitted_to(self, visits: Visits, subjects: Source | None = None) -> bool:
+    def was_fitted_to(self, visits: Visits, subjects: Any = None) -> bool:
         """Whether these tables hold just what the model read in training, in any order and under any ids."""
         return self.frozen.training.is_of(self._read(visits, subjects))
 
-    def with_data(self, visits: Visits, subjects: Source | None = None) -> Fit:
+    def with_data(self, visits: Visits, subjects: Any = None) -> Fit:
         """A loaded fit with its training tables again, which the checks, effects and the comparator need."""
+        self._refuse_if_recalibrated()
         tables = needed_columns(self.model, *open_tables(self.model, visits, subjects))
         return Fit.of(replace(reattach(self, self._read(*tables)), tables=tables))
 
@@ -365,6 +382,13 @@ class Fit(Result):
             ]
         )
 
+    def _refuse_if_recalibrated(self) -> None:
+        if is_recalibrated(self):
+            raise InputError(
+                "A recalibrated fit describes another cohort than its training data, so it holds none. Ask this of "
+                "the original fit, or score this one with evaluate, whose comparator= takes the training tables."
+            )
+
     def _read(self, visits: Visits, subjects: Source | None) -> Cohort:
         return read_again(self.model, visits, subjects, self.options.drop, self.frozen.training.layout)
 
@@ -372,3 +396,47 @@ class Fit(Result):
         self, visits: Visits | None, subjects: Source | None, landmark: Landmarks, check_units: bool, trust: Names
     ) -> Cases:
         return read_cases(self.frozen, visits, subjects, landmark, Rules.of(self.model, (), check_units, trust))
+
+
+class PooledFit(Fit, Pooled):
+    """The fit to several imputed subject tables. docs/imputation.md says what each verb does with them."""
+
+    def imputation(self, number: int) -> Fit:
+        """One table's own fit, counting from 1."""
+        check_count("number", number, 1, len(self.imputations))
+        return Fit.of(imputation(self, number - 1))
+
+    def rubins_rules(self) -> pd.DataFrame:
+        """Each parameter's mean, sd and 95% interval by Rubin's rules, with the variance within and between."""
+        return rubins_rules(self)
+
+    def effects(self) -> pd.DataFrame:
+        return effects_table(with_pooled_effects(self))
+
+    def subject_outliers(self) -> pd.DataFrame:
+        return subject_outliers(with_pooled_effects(self))
+
+    def visit_outliers(self) -> pd.DataFrame:
+        return averaged(self, visit_outliers)
+
+    def residuals(self, kind: str = "subject") -> pd.DataFrame:
+        return averaged(self, lambda part: residuals(part, kind))
+
+    def check_markers(self) -> pd.DataFrame:
+        return averaged(self, check_markers)
+
+    @lists_arguments
+    def check_survival(self, *, by: BySubject | None = None) -> pd.DataFrame:
+        return averaged(self, lambda part: check_survival(part, by))
+
+    def was_fitted_to(self, visits: Visits, subjects: Any = None) -> bool:
+        return in_fitted_order(self, self._opened(visits, subjects)) is not None
+
+    def with_data(self, visits: Visits, subjects: Any = None) -> Fit:
+        self._refuse_if_recalibrated()
+        return Fit.of(with_imputations(self, self._opened(visits, subjects)))
+
+    def _opened(self, visits: Visits, subjects: Subjects) -> list[Tables]:
+        if not isinstance(subjects, list | tuple):
+            return []
+        return kept_tables(self.model, open_imputations(self.model, visits, subjects))

@@ -8,12 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from jmstan.api.batches.pooling import Fitter
 from jmstan.api.fit import Fit
 from jmstan.assess.characteristics import characteristics
 from jmstan.data.groups import BySubject
+from jmstan.data.imputations import Subjects
 from jmstan.data.reading import Names, as_names
 from jmstan.data.sources import Source, Visits, open_tables
-from jmstan.inference.fitting import fit_model, prepare, read_training
+from jmstan.inference.fitting import prepare, read_training
+from jmstan.inference.imputations import Imputed
 from jmstan.inference.options import FitOptions
 from jmstan.model.description import describe_cohort
 from jmstan.output.saving import read_fit
@@ -47,14 +50,22 @@ class JointModel(Specification):
         if self.outcome_leaks:
             raise InputError(f"{listing(self.outcome_leaks)} is the outcome, so it cannot also be a covariate.")
 
-    def fit(self, visits: Visits, subjects: Source | None = None, **options: Any) -> Fit:
-        """Fit the model. `options` are those of `jmstan.FitOptions`, such as seed, draws and engine."""
-        settings = FitOptions(**options)
-        return Fit.checked(fit_model(self, visits, subjects, settings), settings.require_convergence)
+    def fit(self, visits: Visits, subjects: Subjects = None, **options: Any) -> Fit:
+        """Fit the model. `options` are those of `jmstan.FitOptions`, such as seed, draws and engine.
 
-    def check(self, visits: Visits, subjects: Source | None = None, **options: Any) -> pd.Series:
+        subjects: the subject table, or a list of its imputations, whose fits are pooled (docs/imputation.md). With a
+            list, `checkpoint` is a folder, and `workers` and `client` are as in `jmstan.batch`.
+        """
+        fitter, settings = Fitter.take_from(options), FitOptions(**options)
+        return Fit.checked(fitter(self, visits, subjects, settings), settings.require_convergence)
+
+    def check(self, visits: Visits, subjects: Subjects = None, **options: Any) -> pd.Series:
         """Make every check that `fit` would, without sampling, and describe the cohort."""
         settings = FitOptions(**options)
+        if isinstance(subjects, list | tuple):
+            imputed = Imputed.read(self, visits, subjects, settings)
+            facts = describe_cohort(imputed.shared.frozen, imputed.cohort)
+            return pd.concat([facts, pd.Series(imputed.counts, dtype=object, name=facts.name)])
         cohort = read_training(self, visits, subjects, settings)
         return describe_cohort(prepare(self, cohort, settings)[0].frozen, cohort)
 

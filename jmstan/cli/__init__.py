@@ -5,6 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from pkgutil import resolve_name
 
 from jmstan.cli.arguments import make_parser
 from jmstan.support.errors import ConvergenceError, EngineError, InputError
@@ -20,13 +21,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A cluster's time limit ends a job in this way; unwinding removes temporary files.
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
-        from jmstan.cli import commands, outputs, reporting
+        from jmstan.cli import outputs
         from jmstan.support.storage import writing_to
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"jmstan: note: {message}", file=sys.stderr)
             outputs.check_outputs(given)
-            getattr(commands if hasattr(commands, given.command) else reporting, given.command)(given)
+            resolve_name(given.function)(given)
         with writing_to("standard output"):
             sys.stdout.flush()
     except BrokenPipeError:

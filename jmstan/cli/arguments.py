@@ -1,6 +1,6 @@
 """The command line's grammar. It imports nothing heavy, so that --help is instant."""
 
-from argparse import SUPPRESS, Action, ArgumentParser
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from typing import Any
 
 from jmstan.cli import serve
@@ -20,13 +20,23 @@ class _Version(Action):
         parser.exit()
 
 
+class _Once(Action):
+    """Or the last of several imputed tables would be taken for all."""
+
+    def __call__(self, parser: ArgumentParser, given: Namespace, value: Any, option: str | None = None) -> None:
+        if getattr(given, self.dest) is not None:
+            parser.error(f"this command takes one {option}")
+        setattr(given, self.dest, value)
+
+
 def make_parser() -> ArgumentParser:
     parser = ArgumentParser("jmstan", description="Bayesian joint models of markers and event times.", epilog=_EXITS)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, purpose: str, **positional: str) -> ArgumentParser:
+    def command(name: str, purpose: str, module: str = "commands", **positional: str) -> ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", epilog=_EXITS)
+        sub.set_defaults(function=f"jmstan.cli.{module}:{name}")  # by name, as the modules are slow to import
         for key, meaning in positional.items():
             sub.add_argument(key, metavar=key.upper(), help=meaning)
         return sub
@@ -41,28 +51,31 @@ def make_parser() -> ArgumentParser:
         ("fit", "fit a model and save it"),
     ]:
         sub = command(name, purpose, model=_MODEL)
-        _tables(sub)
+        _tables(sub, imputed=True)
         sub.add_argument("-o", "--output", required=name == "fit", metavar="FIT.nc", help="where `fit` saves")
         sub.add_argument("--patient-data", action="store_true", help="also save the ids, rows and subjects' effects")
         sub.add_argument("--start", metavar="FIT.nc", help="start from this earlier fit, and report what moved")
         group = _fit_options(sub)
-        group.add_argument("--cores", type=int, help="chains that run at once")
-        group.add_argument("--checkpoint", metavar="FILE", help="save progress here, and resume from it")
+        group.add_argument("--cores", type=int, help="chains that run at once, or imputations")
+        group.add_argument(
+            "--checkpoint", metavar="FILE", help="save progress here, and resume from it; for imputations a folder"
+        )
+        _workers(sub.add_argument_group("fitting imputed tables"))
 
-    summary = command("summary", "print a fit's estimates", fit=_FIT)
+    summary = command("summary", "print a fit's estimates", "reporting", fit=_FIT)
     _ratios(summary)
     summary.add_argument(
         "--baseline-hazard", nargs="*", type=float, metavar="T", help="print a typical subject's hazard instead"
     )
     _output(summary)
 
-    compare = command("compare", "print several fits' estimates side by side")
+    compare = command("compare", "print several fits' estimates side by side", "reporting")
     compare.add_argument("fits", nargs="+", metavar="FIT", help="saved fits; each is named by its file")
     _ratios(compare)
     compare.add_argument("--plot", metavar="FILE", help="also save a forest plot of the hazard ratios")
     _output(compare)
 
-    cohort = command("characteristics", "print a table of the cohort's characteristics", model=_MODEL)
+    cohort = command("characteristics", "print a table of the cohort's characteristics", "reporting", model=_MODEL)
     _tables(cohort)
     cohort.add_argument("--by", metavar="COLUMN", help="a column of groups, or `outcome`")
     cohort.add_argument("--also", nargs="+", default=(), metavar="COLUMN", help="further columns to describe")
@@ -70,7 +83,9 @@ def make_parser() -> ArgumentParser:
     _unit_check(cohort, SUPPRESS)
     _output(cohort)
 
-    standardise = command("standardise", "print a population's risks under each arm, and their contrasts", fit=_FIT)
+    standardise = command(
+        "standardise", "print a population's risks under each arm, and their contrasts", "reporting", fit=_FIT
+    )
     standardise.add_argument("--subjects", required=True, metavar="FILE", help=f"the population: {_FILES}")
     _arms(standardise, "--by", required=True)
     standardise.add_argument(
@@ -148,7 +163,9 @@ def make_parser() -> ArgumentParser:
     return parser
 
 
-def _tables(parser: ArgumentParser, required: bool = True, prefix: str = "", what: str = "the") -> None:
+def _tables(
+    parser: ArgumentParser, required: bool = True, prefix: str = "", what: str = "the", imputed: bool = False
+) -> None:
     parser.add_argument(
         f"--{prefix}visits",
         action="append",
@@ -156,8 +173,14 @@ def _tables(parser: ArgumentParser, required: bool = True, prefix: str = "", wha
         metavar="FILE",
         help=f"{what} visits: {_FILES}. For a table per marker, repeat as MARKER=FILE",
     )
+    meaning = f"{what} subjects, unless the visits repeat their columns"
+    if not imputed:
+        parser.add_argument(f"--{prefix}subjects", action=_Once, metavar="FILE", help=meaning)
+        return
+    meaning += ". Several files are imputations of one table"
+    parser.add_argument(f"--{prefix}subjects", action="extend", nargs="+", metavar="FILE", help=meaning)
     parser.add_argument(
-        f"--{prefix}subjects", metavar="FILE", help=f"{what} subjects, unless the visits repeat their columns"
+        f"--{prefix}imputation-column", metavar="COLUMN", help="if one file holds all imputations, what numbers them"
     )
 
 
@@ -221,7 +244,7 @@ def _drop(parser: Any) -> None:
 
 def _validation(parser: ArgumentParser, required: bool) -> None:
     _tables(parser, required, what="the validation cohort's")
-    _tables(parser, False, "training-", "for the comparator and the checks, the training cohort's")
+    _tables(parser, False, "training-", "for the comparator and the checks, the training cohort's", imputed=True)
     _times(parser, "`entry`, `last`", required)
     group = parser.add_argument_group("scoring", argument_default=SUPPRESS)
     group.add_argument("--by", metavar="COLUMN", help="also score each subgroup")
@@ -237,7 +260,7 @@ def _validation(parser: ArgumentParser, required: bool) -> None:
     _drop(parser)
 
 
-def _workers(parser: ArgumentParser) -> None:
+def _workers(parser: Any) -> None:
     parser.add_argument("--workers", type=int, default=SUPPRESS, help="local processes")
     parser.add_argument(
         "--scheduler", dest="client", default=SUPPRESS, metavar="ADDRESS", help="a Dask scheduler, in their place"

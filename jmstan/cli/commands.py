@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 import jmstan as jm
+from jmstan.assess.validation.recalibration import is_recalibrated
 from jmstan.assess.verdict.table import describe_verdict
 from jmstan.cli.inputs import changes, landmarks, load_fit, picked, reading_options, say, standardised, tables_of
 from jmstan.cli.outputs import save_picture, simulated_paths
@@ -51,6 +52,7 @@ def check(given: Namespace) -> None:
 
 def fit(given: Namespace) -> None:
     model, options = jm.JointModel.from_toml(given.model), _fit_options(given) | {"require_convergence": False}
+    options |= picked(given, "workers", "client")
     earlier = given.start and jm.load(given.start)
     if earlier and earlier.model != model:
         raise InputError(f"{given.start} is a fit of another model than {given.model}.")
@@ -102,7 +104,7 @@ def report(given: Namespace) -> None:
     if (given.arms or given.start or given.times) and not (given.times and (given.subjects or given.visits)):
         raise InputError("Standardisation needs --subjects and --times together.")
     fitted = _with_training(given)
-    if given.visits and fitted.cohort is None:
+    if given.visits and fitted.cohort is None and not is_recalibrated(fitted):
         tables = open_tables(fitted.model, *tables_of(given, fitted.model))
         if not given.landmark or fitted.was_fitted_to(*tables):
             fitted = fitted.with_data(*tables)
@@ -184,10 +186,14 @@ def _fit_options(given: Namespace) -> dict[str, Any]:
 
 def _with_training(given: Namespace) -> jm.Fit:
     fitted = load_fit(given.fit)
-    return fitted.with_data(*tables_of(given, fitted.model, "training_")) if given.training_visits else fitted
+    if given.training_visits and not is_recalibrated(fitted):
+        return fitted.with_data(*tables_of(given, fitted.model, "training_"))
+    return fitted
 
 
 def _evaluate(given: Namespace, fitted: jm.Fit) -> jm.Evaluation:
     options = picked(given, *_EFFORT, "drop", "horizon", "censoring", "weights", "by")
     options["landmark"] = landmarks(given)
+    if given.training_visits and is_recalibrated(fitted):
+        options["comparator"] = tables_of(given, fitted.model, "training_")
     return fitted.evaluate(*tables_of(given, fitted.model), **options)

@@ -6,12 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 import jmstan as jm
+from jmstan.data.imputations import split_imputations
 from jmstan.spec.model import Specification
 from jmstan.support.errors import InputError
 
 
-def tables_of(given: Namespace, model: Specification, prefix: str = "") -> tuple[Any, str | None]:
-    files, subjects = getattr(given, f"{prefix}visits"), getattr(given, f"{prefix}subjects")
+def tables_of(given: Namespace, model: Specification, prefix: str = "") -> tuple[Any, Any]:
+    files, subjects = getattr(given, f"{prefix}visits"), _subjects(given, model, prefix)
     if not files:
         return None, subjects
     by_marker = dict(
@@ -22,6 +23,16 @@ def tables_of(given: Namespace, model: Specification, prefix: str = "") -> tuple
     if len(by_marker) < len(files) and len(files) > 1:
         raise InputError("Give one --visits FILE, or one --visits MARKER=FILE for each marker.")
     return by_marker or files[0], subjects
+
+
+def _subjects(given: Namespace, model: Specification, prefix: str) -> Any:
+    """One file, or a list of imputations."""
+    files, column = getattr(given, f"{prefix}subjects"), getattr(given, f"{prefix}imputation_column", None)
+    if column is None:
+        return files[0] if isinstance(files, list) and len(files) == 1 else files
+    if len(files or ()) != 1:
+        raise InputError("A column that numbers the imputations goes with one file of subjects, which holds them all.")
+    return split_imputations(model, files[0], column)
 
 
 def picked(given: Namespace, *names: str) -> dict[str, Any]:

@@ -17,11 +17,13 @@ import xarray as xr
 from jmstan.components.effects import DF
 from jmstan.data.files.frames import VALUE_LABELS, value_labels
 from jmstan.data.reading import read_again
+from jmstan.data.sources import each_table
 from jmstan.data.training import Training
 from jmstan.formula.evaluate import Memory
 from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
 from jmstan.inference.options import FitOptions
+from jmstan.inference.pooled import Imputation, Pooled
 from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel, completed
 from jmstan.output.migration import from_format_1, without_notes
@@ -33,16 +35,21 @@ from jmstan.support.storage import PathLike, check_format, replacing
 FORMAT = 2
 _PLAIN = ("names", "counts", "notes", "prior_texts", "versions")
 _TABLES = ("changes", "verdict")
+_IMPUTATION = "imputation"
 
 
 def draws_tree(fit: Result) -> xr.DataTree:
+    """A pooled fit's imputations are a dimension and not further chains, or R-hat would compare them."""
+    axes = ("chain", "draw", *[_IMPUTATION] * isinstance(fit, Pooled))
+
     def group(arrays: Mapping[str, Array]) -> xr.Dataset:
+        if isinstance(fit, Pooled):
+            arrays = {name: np.moveaxis(fit.by_imputation(x), 0, 2) for name, x in arrays.items()}
         variables = {
-            variable_name(name): (("chain", "draw", f"{variable_name(name)}_dim_0")[: x.ndim], x)
-            for name, x in arrays.items()
+            variable_name(name): ((*axes, f"{variable_name(name)}_dim_0")[: x.ndim], x) for name, x in arrays.items()
         }
-        chains, draws = next(iter(arrays.values())).shape[:2]
-        return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
+        sizes = zip(axes, next(iter(arrays.values())).shape, strict=False)
+        return xr.Dataset(variables, {axis: np.arange(size) + (axis == _IMPUTATION) for axis, size in sizes})
 
     # Fixed degrees of freedom are not parameters.
     fixed = {DF, *(name for family in fit.model.families for name in family.stan_parameters)} - set(fit.names)
@@ -86,20 +93,26 @@ def _whole_tree(fit: Result, patient_data: bool) -> xr.DataTree:
     for name in _TABLES:
         record[name] = None if (table := getattr(fit, name)) is None else table.to_dict("tight")
     record["variables"] = {variable_name(name): name for name in fit.draws.parameters}
+    if isinstance(fit, Pooled):
+        record |= {"imputations": list(map(asdict, fit.imputations)), "within": fit.within.to_dict("tight")}
     tree["model"] = xr.Dataset({"json": _as_bytes("json", record)})
     if patient_data:
-        ids = fit.training().ids
-        if fit.tables is None:
-            raise InputError("This fit was made from part of a cohort, and has no tables to save.")
-        visits, subjects = fit.tables
-        tables = (
-            {name: _table(table) for name, table in visits.items()} if isinstance(visits, Mapping) else _table(visits)
-        )
-        data = {"visits": tables, "subjects": _table(subjects), "ids": ids.tolist(), "thinning": fit.draws.thinning}
-        effects = (("chain", "kept_draw", "subject", "effect"), fit.draws.effects)
-        tree["patients"] = xr.Dataset({"json": _as_bytes("json", data), "effects": effects})
+        tree["patients"] = _patients(fit)
     tree.attrs = {"jmstan_format": FORMAT, "sha256": _checksum(tree)}
     return tree
+
+
+def _patients(fit: Result) -> xr.Dataset:
+    if isinstance(fit, Pooled) and fit.cohort is not None:
+        data: dict[str, Any] = {"imputed": list(map(_table, fit.subject_tables[1:]))}
+        effects = {}
+    else:
+        data = {"ids": fit.training().ids.tolist(), "thinning": fit.draws.thinning}
+        effects = {"effects": (("chain", "kept_draw", "subject", "effect"), fit.draws.effects)}
+    if fit.tables is None:
+        raise InputError("This fit was made from part of a cohort, and has no tables to save.")
+    data["visits"], data["subjects"] = each_table(_table, fit.tables)
+    return xr.Dataset({"json": _as_bytes("json", data), **effects})
 
 
 def read_fit(path: PathLike, make_model: Callable[[Mapping[str, Any]], Specification]) -> Result:
@@ -130,9 +143,13 @@ def _fit(tree: xr.DataTree, make_model: Callable[[Mapping[str, Any]], Specificat
     record = json.loads(_group(tree, "model")["json"].values.tobytes())
     model, state, options = make_model(record["model"]), record["state"], FitOptions(**record["settings"])
     group = _group(tree, "prior" if options.prior_only else "posterior")
-    parameters = {name: group[variable].values for variable, name in record["variables"].items() if variable in group}
+    parameters = {
+        name: _by_chain(group[variable]) for variable, name in record["variables"].items() if variable in group
+    }
     statistics = (
-        {str(name): x.values for name, x in tree["sample_stats"].data_vars.items()} if "sample_stats" in tree else {}
+        {str(name): _by_chain(x) for name, x in tree["sample_stats"].data_vars.items()}
+        if "sample_stats" in tree
+        else {}
     )
     plain: dict[str, Any] = {
         name: tuple(record[name]) if name in ("names", "notes") else record[name] for name in _PLAIN
@@ -147,7 +164,10 @@ def _fit(tree: xr.DataTree, make_model: Callable[[Mapping[str, Any]], Specificat
         baselines = tuple(replace(kind, **x) for kind, x in zip(model.baselines, state["baselines"], strict=True))
         training, knots = msgspec.convert(state["training"], Training), tuple(state.get("knots", ()))
         frozen = FrozenModel(model, next(designs), next(designs), baselines, training, knots)
-    fit = Result(
+    if is_pooled := "imputations" in record:
+        plain["imputations"] = msgspec.convert(record["imputations"], tuple[Imputation, ...])
+        plain["within"] = pd.DataFrame.from_dict(record["within"], "tight")
+    fit = (Pooled if is_pooled else Result)(
         options=options,
         frozen=frozen,
         draws=Draws(parameters, statistics),
@@ -161,9 +181,18 @@ def _fit(tree: xr.DataTree, make_model: Callable[[Mapping[str, Any]], Specificat
     visits = {name: _frame(table) for name, table in tables.items()} if isinstance(tables, dict) else _frame(tables)
     subjects = data["subjects"] and _frame(data["subjects"])
     cohort = read_again(model, visits, subjects, options.drop, frozen.training.layout)
+    if isinstance(fit, Pooled):
+        subject_tables = (subjects, *map(_frame, data["imputed"]))
+        return replace(fit, cohort=cohort, tables=(visits, subjects), subject_tables=subject_tables)
     draws = replace(fit.draws, effects=_group(tree, "patients")["effects"].values, thinning=data["thinning"])
     cohort = cohort.take(cohort.ids.get_indexer(data["ids"]))
     return replace(fit, frozen=completed(frozen, cohort), draws=draws, cohort=cohort, tables=(visits, subjects))
+
+
+def _by_chain(variable: xr.DataArray) -> Array:
+    if _IMPUTATION not in variable.dims:
+        return variable.values
+    return np.concatenate(variable.transpose(_IMPUTATION, ...).values)
 
 
 def _group(tree: xr.DataTree, name: str) -> xr.Dataset:
@@ -185,9 +214,7 @@ def _checksum(tree: xr.DataTree) -> str:
     return digest.hexdigest()
 
 
-def _table(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
-    if table is None:
-        return None
+def _table(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [
         {"name": name, "values": column.astype(object).where(column.notna(), None).tolist()}
         | ({"levels": column.cat.categories.tolist()} if column.dtype == "category" else {})

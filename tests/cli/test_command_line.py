@@ -9,7 +9,7 @@ import pytest
 
 import jmstan as jm
 from jmstan.cli import main
-from tests.models import pbc_model, small_pbc
+from tests.models import QUICK, pbc_model, small_pbc
 
 FILES = "--visits v.csv --subjects s.csv"
 
@@ -81,12 +81,56 @@ def test_a_failed_fit_exits_with_3_and_spares_the_old_file(run, tmp_path):
 
 
 def test_batch_by_a_column(run, tmp_path):
-    table = run(f"batch m.toml {FILES} --by id --workers 1 -o one-each", code=2)[0]
+    for table, name in zip(small_pbc(6), ("few_v.csv", "few_s.csv"), strict=True):
+        table.to_csv(name, index=False)
+    table = run("batch m.toml --visits few_v.csv --subjects few_s.csv --by id --workers 1 -o one-each", code=2)[0]
     assert set(table.status) == {"failed"}
     pd.read_csv("s.csv").eval("half = id % 2").to_csv("s.csv", index=False)
     table = run(f"batch m.toml {FILES} --by half --workers 1 --draws 300 -o out")[0]
     assert table.groupby("cohort").subjects.first().tolist() == [156, 156]
+    assert jm.load(f"out/{table.file[0]}").check_model().check.tolist()[-1] == "survival"
     assert (tmp_path / "out" / "forest.png").stat().st_size > 1000
+
+
+@pytest.mark.filterwarnings("ignore:with only 2 imputations")
+def test_imputed_tables_as_several_files_or_as_one(run):
+    visits, subjects = small_pbc(40)
+    tables = [subjects.assign(age=subjects.age.round().mask(subjects.id <= 8, age)) for age in (np.nan, 45, 55)]
+    stacked = pd.concat(tables, keys=range(3), names=[".imp"]).reset_index(0)
+    for name, table in {"v": visits, "a": tables[1], "b": tables[2], "long": stacked}.items():
+        table.to_csv(f"{name}.csv", index=False)
+    start, long = "m.toml --visits v.csv --subjects", "long.csv --imputation-column .imp"
+    counts = [run(f"check {start} {files}")[0] for files in ("a.csv b.csv", "a.csv --subjects b.csv", long)]
+    assert all(table.equals(counts[0]) for table in counts)
+    assert counts[0].set_index("item").value["age: subjects whose imputations differ"] == 8
+    said = run(f"fit {start} {long} --seed 1 --chains 2 --draws 64 --warmup 45 --no-mend --workers 1 -o p.nc", code=3)[
+        1
+    ]
+    assert "imputations 2" in said
+    ours = jm.JointModel.from_toml("m.toml").fit("v.csv", ["a.csv", "b.csv"], **QUICK, cores=1)
+    pd.testing.assert_frame_equal(jm.load("p.unconverged.nc").summary(), ours.summary())
+    assert "also an input" in run(f"fit {start} a.csv b.csv -o b.csv", code=2)[1]
+    assert "goes with one file" in run(f"check {start} a.csv {long}", code=2)[1]
+    with pytest.raises(SystemExit):
+        run("predict fit.nc --subjects a.csv --subjects b.csv --landmark 1 --horizon 1")
+
+
+def test_recalibrate_then_evaluate_by_subgroup(run, normal_fit):
+    visits, subjects = small_pbc(80)
+    visits.to_csv("new_v.csv", index=False)
+    subjects.to_csv("new_s.csv", index=False)
+    new, window = "--visits new_v.csv --subjects new_s.csv", {"landmark": 2, "horizon": 5, "draws": 16}
+    printed, said = run(f"recalibrate fit.nc {new} --seed 3 -o local.nc")
+    local = normal_fit.recalibrate(visits, subjects, seed=3)
+    np.testing.assert_allclose(printed.set_index("parameter"), local.summary())
+    assert "recalibrated in level to 80 new subjects" in said
+    training = "--training-visits v.csv --training-subjects s.csv"
+    printed = run(f"evaluate local.nc {new} {training} --landmark 2 --horizon 5 --draws 16 --by trt --table subgroups")[
+        0
+    ]
+    scores = local.evaluate(visits, subjects, **window, by="trt", comparator=jm.datasets.pbc()).subgroups()
+    np.testing.assert_allclose(printed.estimate, scores.estimate)
+    assert printed.model.nunique() == printed.group.nunique() == 2
 
 
 def test_demo(run, tmp_path):

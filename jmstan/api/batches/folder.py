@@ -11,8 +11,10 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from jmstan.api.model import load
 from jmstan.data.files.writing import write_table
+from jmstan.inference.result import Result
+from jmstan.output.saving import read_fit
+from jmstan.spec.model import Specification
 from jmstan.support.errors import InputError
 from jmstan.support.storage import PathLike, check_format, replacing
 
@@ -85,10 +87,14 @@ def finished(folder: Path | None, job: Job, save_fits: bool) -> Record | None:
         return None
     if save_fits or record["file"]:
         try:
-            load(folder / job.file)
+            read_result(folder, job)
         except (InputError, OSError):
             return None
     return record if record["file"] or not save_fits else None
+
+
+def read_result(folder: Path, job: Job) -> Result:
+    return read_fit(folder / job.file, lambda arguments: Specification(**arguments))
 
 
 def store(folder: Path, job: Job, record: Record, netcdf: bytes | None) -> Record:

@@ -12,19 +12,23 @@ import pandas as pd
 
 from jmstan.api.batches.folder import Job, Record, claim, digest, finished, store, store_table, tabulate
 from jmstan.api.batches.splitting import split_tables
-from jmstan.api.model import JointModel
+from jmstan.assess.verdict.table import attempt_verdict
 from jmstan.data.repeats import check_one_test
 from jmstan.data.sources import Tables, digest_tables, needed_columns, open_tables
 from jmstan.inference.fitting import fit_model
 from jmstan.inference.options import FitOptions
+from jmstan.inference.result import Result
 from jmstan.output.saving import as_netcdf
+from jmstan.spec.model import Specification
 from jmstan.support.errors import EngineError, InputError
 from jmstan.support.storage import PathLike
 from jmstan.support.workers import Workers
 
+DEFAULT_SEED = 1
+
 
 def batch(
-    models: JointModel | Mapping[str, JointModel | tuple[JointModel, Mapping[str, Any]]],
+    models: Specification | Mapping[str, Specification | tuple[Specification, Mapping[str, Any]]],
     cohorts: Mapping[Any, Any] | tuple[Any, Any],
     out: PathLike | None = None,
     *,
@@ -32,7 +36,7 @@ def batch(
     workers: int | None = None,
     client: Any = None,
     save_fits: bool = True,
-    seed: int = 1,
+    seed: int = DEFAULT_SEED,
     **options: Any,
 ) -> pd.DataFrame:
     """Fit every model to every cohort. Gives one tidy table of estimates and diagnostics.
@@ -70,11 +74,10 @@ def batch(
         for (cohort, source), (name, (model, settings)) in itertools.product(cohorts.items(), plans.items()):
             if unwritten:
                 return
-            job = Job(str(cohort), name)
-            settings = replace(settings, seed=int(digest([seed, job.cohort, name])[:7], 16))
+            job, settings = as_job(str(cohort), name, settings)
             try:
                 tables = _load(model, source, settings)
-                key = digest([version("jmstan"), model.to_dict(), asdict(settings), digest_tables(tables)])
+                key = job_key(model, settings, tables)
             except Exception as error:  # the user's own function may raise anything
                 finish(job, _failure(error, "input"))
                 yield None
@@ -103,6 +106,16 @@ def batch(
     return tabulate(ordered)
 
 
+def as_job(cohort: str, model: str, options: FitOptions) -> tuple[Job, FitOptions]:
+    """With a seed of its own, from the batch's and the two names."""
+    seed = int(digest([options.seed, cohort, model])[:7], 16)
+    return Job(cohort, model), replace(options, seed=seed, cores=1, progress=False, require_convergence=False)
+
+
+def job_key(model: Specification, options: FitOptions, tables: Tables) -> str:
+    return digest([version("jmstan"), model.to_dict(), asdict(options), digest_tables(tables)])
+
+
 def _with_table(error: OSError, table: pd.DataFrame, progress: str) -> OSError:
     advice = "Their estimates are in this error's `.table`, and a rerun does only those that were not stored"
     explained: Any = OSError(error.errno, f"{progress}. {advice}. {error.strerror}", error.filename)
@@ -110,22 +123,22 @@ def _with_table(error: OSError, table: pd.DataFrame, progress: str) -> OSError:
     return explained
 
 
-def _plans(models: Any, seed: int, options: Mapping[str, Any]) -> dict[str, tuple[JointModel, FitOptions]]:
+def _plans(models: Any, seed: int, options: Mapping[str, Any]) -> dict[str, tuple[Specification, FitOptions]]:
     plans = {}
     for name, given in (models if isinstance(models, Mapping) else {"model": models}).items():
         model, own = given if isinstance(given, tuple) else (given, {})
-        if not isinstance(model, JointModel):
+        if not isinstance(model, Specification):
             raise InputError(f"models must be a JointModel, or several by name; {name!r} is a {type(model).__name__}.")
         settings = FitOptions(**{**options, **own}, seed=seed)
         if settings.checkpoint or settings.cores:
             raise InputError("In a batch each fit has one core and no checkpoint. Use workers= and out=.")
-        plans[str(name)] = model, replace(settings, cores=1, progress=False, require_convergence=False)
+        plans[str(name)] = model, settings
     if not plans:
         raise InputError("There are no models.")
     return plans
 
 
-def _load(model: JointModel, source: Callable[[], Any] | Any, options: FitOptions) -> Tables:
+def _load(model: Specification, source: Callable[[], Any] | Any, options: FitOptions) -> Tables:
     """Read here and sent to the worker, so that a cluster needs no shared disk."""
     source = source() if callable(source) else source
     visits, subjects = open_tables(model, *(source if isinstance(source, tuple | list) else (source, None)))
@@ -133,22 +146,26 @@ def _load(model: JointModel, source: Callable[[], Any] | Any, options: FitOption
     return needed_columns(model, visits, subjects)
 
 
-def _fit_one(model: JointModel, tables: Tables, options: FitOptions, save: bool) -> tuple[Record, bytes | None]:
+def _fit_one(model: Specification, tables: Tables, options: FitOptions, save: bool) -> tuple[Record, bytes | None]:
     fit = fit_model(model, *tables, options)
+    netcdf = as_netcdf(replace(fit, verdict=attempt_verdict(fit)[0]), patient_data=False) if save else None
+    return record_of(fit), netcdf
+
+
+def record_of(fit: Result) -> Record:
     # What was left out, and what each status label became, as in "events with status 'death'".
     counts = [f"{name}: {count}" for name, count in fit.counts.items() if "dropped" in name or " with " in name]
-    record = {
+    return {
         "status": "converged" if fit.converged else "not converged",
         "converged": fit.converged,
         "divergences": fit.diagnostics.divergences,
         "subjects": fit.counts["subjects"],
-        "events": int((fit.training().follow_up.status > 0).sum()) if not options.prior_only else None,
-        "seed": options.seed,
+        "events": int((fit.training().follow_up.status > 0).sum()) if not fit.options.prior_only else None,
+        "seed": fit.options.seed,
         "failure": "",
         "message": "; ".join([*fit.diagnostics.problems, *fit.notes, *counts]),
         "estimates": fit.estimates.rename_axis("parameter").reset_index().to_dict("records"),
     }
-    return record, as_netcdf(fit, patient_data=False) if save else None
 
 
 def _failure(error: Exception, stage: str) -> Record:

@@ -1,21 +1,17 @@
 """One pair of tables to a cohort for each value of a column."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from jmstan.data.sources import Tables, each_table, open_sources, source_columns, visit_frames
 from jmstan.formula.frame import label, name_subjects, sort_ids
+from jmstan.spec.model import Specification
 from jmstan.support.errors import InputError, check_names
 
-if TYPE_CHECKING:
-    from jmstan.api.model import JointModel
 
-
-def split_tables(models: Sequence[JointModel], sources: Any, by: str) -> dict[str, Callable[[], Tables]]:
+def split_tables(models: Sequence[Specification], sources: Any, by: str) -> dict[str, Callable[[], Tables]]:
     """A cohort for each value of a column of the subject table, or of the only table."""
     if isinstance(sources, Mapping):
         raise InputError("With by=, cohorts is one pair (visits, subjects).")
