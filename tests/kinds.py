@@ -98,6 +98,7 @@ def before(method, event="Surv(years, died) ~ x + a + b", truth=WEIBULL, **more)
     return Kind(decay(before_followup=True), event, DECAY | PARAMETERS | truth, fit_options={"method": method}, **more)
 
 
+BENT = "ns(value(y), knots=0.5, Boundary.knots=c(-1, 2.5))"
 BINARY = {"event": "died ~ x + a + b", "truth": {"event.Intercept": -0.3}, "model_options": {}, "horizon": 1}
 STRATA = {
     "baseline.log_rate[a]": -3.4,
@@ -156,6 +157,12 @@ KINDS = {
         jm.Marker(f"{LEVEL} + offset(log(trials))", family="poisson"),
         surv("value(y) + offset(log(end))"),
         LEVELS | VALUE | WEIBULL | {"y.Intercept": -1.5, "baseline.log_rate": -3.4},
+    ),
+    "a spline of the value, and a change": Kind(
+        LINE,
+        surv(f"{BENT} + change(y, window=2)"),
+        {**LINES, **NOISE, "event.x": 0.5, f"event.{BENT}[1]": 1.0, f"event.{BENT}[2]": 2.5, **WEIBULL}
+        | {"event.change(y, window=2)": 0.5},
     ),
     "gamma": family("gamma", {"y.shape": 6.0}),
     "beta": family("beta", {"y.precision": 20.0}),

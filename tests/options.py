@@ -86,6 +86,17 @@ MODELS = {
     "negative binomial": _second("spots ~ year + (year | id)", family="negative-binomial"),
     "poisson, offset": _second("spots ~ year + offset(log(tried)) + (1 | id)", family="poisson"),
     "negative binomial, offset": _second("spots ~ offset(log(tried)) + (1 | id)", family="negative-binomial"),
+    "spline of the value": pbc_model("ns(value(bili), 3)"),
+    "functions, Cox": pbc_model(
+        "exp(value(bili) / 2):trt + bs(slope(bili), degree = 2) + I(area(bili) / 10 - 1)", baseline="cox"
+    ),
+    "functions of a curve": pbc_model("poly(a, 2) + ns(tanh(value(bili)), 2) + change(bili, window = 1)", CURVE),
+    "functions, competing risks": _event(
+        {cause: f"{formula} + abs(slope(bili) - 0.1)" for cause, formula in CAUSES.items()}
+    ),
+    "windows": pbc_model(
+        "change(bili, window = 1) + area(bili, window = 2, lag = 0.5) + average(bili, window = 3)", SPLINE
+    ),
     "offset": pbc_model("value(bili) + offset(log(switch))"),
     "offset that changes, Cox": pbc_model("offset(pmax(year - switch, 0) / 5)", baseline="cox"),
     "gamma": _second("albumin ~ year + (year | id)", family="gamma"),

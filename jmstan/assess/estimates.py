@@ -11,8 +11,6 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from jmstan.components.associations.average import Average
-from jmstan.components.associations.value import Value
 from jmstan.formula.design import Atom
 from jmstan.formula.evaluate import Memory, evaluate_numbers
 from jmstan.formula.frame import Frame
@@ -154,6 +152,11 @@ def _step(fit: Result, hazard: Hazard, atom: Atom, key: str, change: Change) -> 
     if not _is_amount(fit, hazard, atom):
         raise InputError(f"{atom.name} compares two groups, so per does not apply to {key}.")
     shared = [str(f) for f in hazard.cause.covariates if f != atom.factor and column in names_in(f) and link is None]
+    if link and key == column and (bent := [f for f in hazard.cause.functions if column in names_in(f)]):
+        raise InputError(
+            f"{column} enters as {listing(map(str, bent))}, so per cannot give its ratio. Compare two values with "
+            "association(at=, reference=), or give a change in the term itself."
+        )
     if key == column and shared:
         raise InputError(
             f"{column} also enters as {listing(shared)}, so no one ratio holds for a change in it. Compare risks at "
@@ -165,8 +168,8 @@ def _step(fit: Result, hazard: Hazard, atom: Atom, key: str, change: Change) -> 
         node, step = atom.factor, change.of(atom.factor, hazard.design.memory) if column else None
     else:
         trajectory = hazard.trajectories[link.marker]
-        node = trajectory.marker.response
-        step = change.of(node, None, trajectory.family.link) if link.is_timed else None
+        node, is_plain = trajectory.marker.response, link.is_timed and atom.factor not in hazard.cause.functions
+        step = change.of(node, None, trajectory.family.link) if is_plain else None
     if step is None:
         raise InputError(
             f"This change in {column or key} ({change}) has no one ratio, as its effect on {atom.name}, which is on "
@@ -183,7 +186,7 @@ def _columns(hazard: Hazard) -> Iterator[tuple[str, tuple[Atom, ...]]]:
 def _column_of(hazard: Hazard, atom: Atom) -> str | None:
     """The one column of the data whose level a factor follows."""
     if link := hazard.cause.associations.get(atom.factor):
-        return hazard.trajectories[link.marker].marker.name if isinstance(link, Value | Average) else None
+        return hazard.trajectories[link.marker].marker.name if link.is_level else None
     names = names_in(atom.factor)
     return names[0] if len(names) == 1 else None
 

@@ -1,5 +1,7 @@
 """A typical subject, from what every saved fit knows of its training data."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -38,10 +40,10 @@ def knows_typical(frozen: FrozenModel) -> bool:
     return all(layout.range_of(name) or isinstance(x, str) or not uses[name].as_amount for name, x in values)
 
 
-def typical_subject(frozen: FrozenModel) -> Cohort:
-    """A cohort of one, who has those values and no visits."""
+def typical_subject(frozen: FrozenModel, given: Mapping[str, float | str] | None = None) -> Cohort:
+    """A cohort of one, who has those values but for the given ones, and no visits."""
     columns, ids, first, tracks = frozen.training.layout.columns, pd.Index(["typical"]), np.zeros(1, int), {}
-    for name, value in typical_values(frozen).items():
+    for name, value in (typical_values(frozen) | dict(given or {})).items():
         codes = columns[name].codes if name in columns else {}
         is_label = isinstance(value, str) and (_is_label(columns.get(name)) or np.isnan(_number(value)))
         cell = categorical(first, [coded(str(value), codes.get(str(value)))]) if is_label else np.array([value], float)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -67,6 +67,8 @@ class Training:
     first_events: float  # the time by which one event in a hundred had happened
     fingerprint: str
     records: str | None  # each subject's short digest; None in a fit of format 1
+    # Each association's 2.5%, 50% and 97.5% points, from the rough fit of the markers.
+    associations: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
 
     @property
     def entry(self) -> float:

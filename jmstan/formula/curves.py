@@ -121,6 +121,28 @@ class CurveExpression:
         times = [-level / slope for level, slope in lines if slope != 0 and not slope.has(_TIME)]
         return sorted({float(time) for time in times if time.is_number and time.is_positive})
 
+    @property
+    def is_identity(self) -> bool:
+        return self.expression == _TIME
+
+    @property
+    def is_line(self) -> bool:
+        return bool(self.derivative().expression.is_number)
+
+    def is_undefined(self, times: Array) -> bool:
+        """Without parameters: whether it lacks a value, or has a pole, among the times. Overflow is neither."""
+        for part in sympy.preorder_traversal(self.expression):
+            is_log = isinstance(part, sympy.log)
+            if is_log or (part.is_Pow and not (part.exp.is_Integer and part.exp > 0)):
+                with np.errstate(all="ignore"):
+                    base = _numpy(part.args[0], ())(times) + 0 * times
+                is_pole = not is_log and part.exp.is_Integer
+                if (base < 0).any() and (not is_pole or (base > 0).any()):
+                    return True
+                if (is_log or part.exp.is_negative) and (base[abs(times) <= 100] == 0).any():
+                    return True
+        return False
+
     def value(self, time: Array, parameters: Sequence[Array]) -> Array:
         return _numpy(self.expression, self.symbols)(time, *parameters) + 0 * time
 

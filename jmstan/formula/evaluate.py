@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jmstan.formula.bases import BASES, State
+from jmstan.formula.bases import BASES, Basis, State
 from jmstan.formula.frame import Column, Frame, as_labels, names_level
 from jmstan.formula.syntax import Call, Constant, Name, Node, names_in, walk
 from jmstan.support.arrays import Array
@@ -160,6 +160,12 @@ def constant(node: Node) -> Any:
     if names_in(node):
         raise InputError(f"{node} must be a constant.")
     return _evaluate(node, Frame({}, np.empty(0, int), pd.Index([])), Memory(), learning=False)
+
+
+def basis_of(call: Call) -> Basis:
+    """With the options of a checked call."""
+    options = {key: constant(value) for key, value in _keywords(call).items()}
+    return BASES[call.function](*map(constant, call.arguments[1:]), **options)
 
 
 def _keywords(call: Call) -> dict[str, Node]:

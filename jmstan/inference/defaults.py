@@ -60,8 +60,16 @@ def event_parameters(frozen: FrozenModel, cohort: Cohort, parameters: Parameters
         for position, column in enumerate(hazard.design.columns):
             for atom in (atom for atom in column if atom.factor in hazard.cause.associations):
                 if atom not in values:
-                    values[atom] = hazard.signal(atom, cohort, middle, 4).linearise(parameters, effects)[0]
-                    spread = _association_spread(frozen, hazard, atom, cohort, parameters) or values[atom].std()
+                    own = hazard.signal(atom, cohort, middle, 4).linearise(parameters, effects)[0]
+                    spread = _association_spread(frozen, hazard, atom, cohort, parameters) or own.std()
+                    with np.errstate(all="ignore"):
+                        values[atom] = hazard.transformed(atom, own)
+                        spread *= values[atom].std() / own.std() if own.std() else 1.0
+                    if not np.isfinite(spread):
+                        raise InputError(
+                            f"{atom.name} overflows, as {hazard.association_name(atom)} runs from about "
+                            f"{own.min():.3g} to {own.max():.3g}. Rescale it within the function."
+                        )
                     scales[atom] = (float(values[atom].mean()), float(spread))
                 matrix[:, position] *= values[atom]
         strata = np.unique(middle.stratum)[1:]
@@ -73,10 +81,10 @@ def event_parameters(frozen: FrozenModel, cohort: Cohort, parameters: Parameters
         intercept, *coefficients = _coefficients(hazard.design, ["", *hazard.coefficients], scales, 1.0, 0.0)
         centre = {name: weight for name, weight in intercept.centring.items() if name}
         result += coefficients
-        own = hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.outcomes(cohort), centre)
+        rates = hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.outcomes(cohort), centre)
         # The crude rate includes a typical offset. A baseline's log moves with all its parameters but the bounded.
         typical = float(hazard.offset(frame).mean())
-        result += [row if isfinite(row.lower) else replace(row, start=row.start - typical) for row in own]
+        result += [row if isfinite(row.lower) else replace(row, start=row.start - typical) for row in rates]
     return result
 
 

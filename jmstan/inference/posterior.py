@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from jmstan.data.cohort import Cohort
+from jmstan.inference.association_ranges import with_association_ranges
 from jmstan.inference.defaults import event_parameters, marker_parameters
 from jmstan.inference.drift.defaults import with_drift_parameters
 from jmstan.inference.drift.preparing import Drifts, check_spacing, prepare_drifts
@@ -37,7 +38,8 @@ class Posterior:
         if not prior_only:
             start = {row.name: np.array([row.start]) for row in rows}
             check_identified(smooth, cohort, markers, start, pilot, with_own_priors(frozen, rows))
-        rows += event_parameters(smooth, cohort, pilot.parameters, pilot.effects)
+        frozen = with_association_ranges(frozen, cohort, pilot)
+        rows += event_parameters(frozen.smooth, cohort, pilot.parameters, pilot.effects)
         table = build_table(frozen, cohort, with_drift_parameters(frozen, cohort, rows))
         if not frozen.drifts or prior_only:
             return cls(frozen, cohort, markers, pilot, table)

@@ -133,6 +133,7 @@ class FrozenModel:
     def _event_design(self, cause: Cause, memory: Memory) -> Design:
         effects = [[name.removeprefix(f"{t.marker.name}.") for name in t.effect_names] for t in self.trajectories]
         placeholders = {f: link.columns(str(f), effects[link.marker]) for f, link in cause.associations.items()}
+        placeholders |= {factor: function.columns for factor, function in cause.functions.items()}
         return Design(cause.terms, memory, placeholders)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,9 @@ from jmstan.data.cohort import Cohort
 from jmstan.formula.design import Atom, Design, level_codes
 from jmstan.formula.evaluate import evaluate_numbers
 from jmstan.formula.frame import Frame, categorical
+from jmstan.formula.functions import Expansion
 from jmstan.formula.syntax import Node, names_in
-from jmstan.model.predictor import Predictor
+from jmstan.model.predictor import FunctionTerm, Predictor
 from jmstan.model.signals import Signal
 from jmstan.model.trajectory import Course, Trajectory
 from jmstan.spec.events import Cause
@@ -58,6 +59,24 @@ class Hazard:
     @cached_property
     def timed(self) -> tuple[Association, ...]:
         return tuple(dict.fromkeys(link for link in self.cause.associations.values() if link.is_timed))
+
+    @cached_property
+    def association_atoms(self) -> tuple[Atom, ...]:
+        atoms = (atom for column in self.design.columns for atom in column)
+        return tuple(dict.fromkeys(atom for atom in atoms if atom.factor in self.cause.associations))
+
+    @cached_property
+    def expansions(self) -> dict[Node, Expansion]:
+        return {factor: function.expansion(self.design.memory) for factor, function in self.cause.functions.items()}
+
+    def association_name(self, atom: Atom) -> str:
+        """Of the atom's signal, without any function around it."""
+        return str(self.cause.functions[atom.factor].argument) if atom.factor in self.cause.functions else atom.name
+
+    def transformed(self, atom: Atom, values: Array) -> Array:
+        """The atom at values of its signal."""
+        function = self.expansions.get(atom.factor)
+        return function.columns(values)[:, atom.position] if function else values
 
     def frame(self, cohort: Cohort, subject: Array, time: Array, as_of: Array) -> Frame:
         return cohort.event_covariates.at(subject, as_of, self.columns).assign(self.time, time)
@@ -102,12 +121,23 @@ class Hazard:
     def at(self, cohort: Cohort, points: Points, nodes: int = 8) -> HazardAt:
         frame = self.frame(cohort, points.subject, points.time, points.as_of)
         covariates = self.design.matrix(frame)
-        links = [
-            next((a for a in column if a.factor in self.cause.associations), None) for column in self.design.columns
-        ]
-        signals = {atom: atom and self.signal(atom, cohort, points, nodes) for atom in set(links)}
-        terms = zip(self.coefficients, covariates.T[1:], (signals[atom] for atom in links[1:]), strict=True)
-        predictor = Predictor.build(points.subject, list(terms), self.offset(frame))
+        terms: list[tuple[str, Array, Signal | None]] = []
+        functions: dict[tuple[object, ...], FunctionTerm] = {}
+        signal_of = cache(lambda atom: self.signal(atom, cohort, points, nodes))
+        for name, column, covariate in zip(self.coefficients, self.design.columns[1:], covariates.T[1:], strict=True):
+            atom = next((atom for atom in column if atom.factor in self.cause.associations), None)
+            if atom is None or not (function := self.expansions.get(atom.factor)):
+                terms.append((name, covariate, atom and signal_of(atom)))
+            elif line := function.line:
+                terms += [(name, covariate * line.intercept, None), (name, covariate * line.slope, signal_of(atom))]
+            else:
+                terms.append((name, covariate * function.constants[atom.position], None))
+                # A basis's columns come in order, and share one term if they have the same covariate.
+                key = tuple(each.factor if each == atom else each for each in column)
+                term = functions.get(key) or FunctionTerm((), covariate, signal_of(atom), function)
+                functions[key] = replace(term, coefficients=(*term.coefficients, name))
+        predictor = Predictor.build(points.subject, terms, self.offset(frame))
+        predictor = replace(predictor, functions=tuple(functions.values()))
         return HazardAt(self, points, self.baseline.basis(points.time), predictor)
 
     def over(self, cohort: Cohort, intervals: Intervals, nodes: int, parameters: Parameters) -> HazardAt:
@@ -127,7 +157,7 @@ class Hazard:
         every = Design((self.cause.covariates,), self.design.memory)
         if kinks := every.kinks(self.frame(cohort, pieces.subject, middle, middle), self.time):
             pieces = pieces.split(np.tile(pieces.subject, len(kinks)), np.concatenate(kinks))
-        for marker, lag in {(link.marker, link.lag) for link in self.timed}:
+        for marker, lag in {(link.marker, delay) for link in self.timed for delay in link.delays}:
             pieces = self.trajectories[marker].smooth_pieces(cohort.marker_covariates, pieces, lag)
         return pieces
 

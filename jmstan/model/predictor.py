@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jmstan.formula.functions import Expansion
 from jmstan.model.drift import PathSignal
 from jmstan.model.signals import CurveSignal, LinearSignal, Signal
 from jmstan.support.arrays import Array, Parameters, combine, count_draws, stack
@@ -20,8 +21,29 @@ class CurveTerm:
 
 
 @dataclass(frozen=True)
+class FunctionTerm:
+    """A multiplier times the sum of a function's columns, each with its eta. Their constants are left out."""
+
+    coefficients: tuple[str, ...]
+    multiplier: Array
+    signal: Signal
+    function: Expansion
+
+    def at(self, argument: Array, parameters: Parameters) -> Array:
+        """From the signal's (points, particles, draws) values."""
+        return self.multiplier[:, None, None] * self.function.value(argument, stack(parameters, self.coefficients))
+
+    def slope(self, argument: Array, parameters: Parameters) -> Array:
+        """By the signal, for one draw."""
+        return self.multiplier * self.function.slope(argument, stack(parameters, self.coefficients))
+
+    def take(self, rows: Array, subject: Array) -> FunctionTerm:
+        return replace(self, multiplier=self.multiplier[rows], signal=self.signal.take(rows, subject))
+
+
+@dataclass(frozen=True)
 class Predictor:
-    """c'omega + the sum over associations of eta * (x'alpha + d'b), plus any terms in a curve or a drift."""
+    """c'omega + the sum over associations of eta * (x'alpha + d'b), plus any terms in a curve, drift or function."""
 
     subject: Array
     columns: Array  # each is multiplied by omega or by eta * alpha, or is an offset
@@ -30,6 +52,7 @@ class Predictor:
     shares: tuple[tuple[str, int], ...]
     curves: tuple[CurveTerm, ...]
     paths: tuple[tuple[str, PathSignal], ...] = ()  # each is multiplied by its eta
+    functions: tuple[FunctionTerm, ...] = ()
 
     @classmethod
     def build(cls, subject: Array, terms: Sequence[tuple[str, Array, Signal | None]], offset: Array) -> Predictor:
@@ -69,6 +92,8 @@ class Predictor:
             result += weight * term.signal.evaluate(parameters, effects)
         for name, path in self.paths:
             result += parameters[name] * path.evaluate(effects)
+        for each in self.functions:
+            result += each.at(each.signal.evaluate(parameters, effects), parameters)
         return result
 
     def effect_slopes(self, parameters: Parameters, effects: Array) -> Array:
@@ -81,10 +106,19 @@ class Predictor:
             slopes[:, term.signal.effects] += weight[:, None] * term.signal.linearise(parameters, effects)[2]
         for name, path in self.paths:
             slopes[:, path.effects] += parameters[name] * path.loadings.toarray()
+        for each in self.functions:
+            argument, _, random = each.signal.linearise(parameters, effects)
+            weight = each.slope(argument, parameters)[:, None]
+            slopes[:, each.signal.effects] += weight * random
+            if isinstance(each.signal, LinearSignal) and each.signal.path:
+                slopes[:, each.signal.path.effects] += weight * each.signal.path.loadings.toarray()
         return slopes
 
     def take(self, rows: Array, subject: Array) -> Predictor:
         curves = tuple(CurveTerm(t.coefficient, t.multiplier[rows], t.signal.take(rows, subject)) for t in self.curves)
         paths = tuple((name, path.take(rows, subject)) for name, path in self.paths)
         columns, loadings = self.columns[rows], self.loadings[rows]
-        return replace(self, subject=subject, columns=columns, loadings=loadings, curves=curves, paths=paths)
+        functions = tuple(term.take(rows, subject) for term in self.functions)
+        return replace(
+            self, subject=subject, columns=columns, loadings=loadings, curves=curves, paths=paths, functions=functions
+        )

@@ -36,6 +36,16 @@ class LinearSignal:
         """For one draw and (subjects, effects): the values, and their slopes by coefficient and ordinary effect."""
         return self.evaluate(parameters, effects[..., None, None])[:, 0, 0], self.fixed, self.random
 
+    def scaled(self, factor: Array) -> LinearSignal:
+        fixed, random = self.fixed * factor[:, None], self.random * factor[:, None]
+        return replace(self, fixed=fixed, random=random, path=self.path and self.path.times(factor))
+
+    def minus(self, other: Signal) -> LinearSignal:
+        """The same trajectory at other times."""
+        assert isinstance(other, LinearSignal)
+        path = self.path and other.path and replace(self.path, loadings=self.path.loadings - other.path.loadings)
+        return replace(self, fixed=self.fixed - other.fixed, random=self.random - other.random, path=path)
+
     def take(self, rows: Array, subject: Array) -> LinearSignal:
         path = self.path and self.path.take(rows, subject)
         return replace(self, subject=subject, fixed=self.fixed[rows], random=self.random[rows], path=path)
@@ -71,6 +81,13 @@ class CurveSignal:
         fixed = np.hstack([slope * part.fixed[self.subject] for slope, part in chain])
         random = np.hstack([slope * part.random[self.subject] for slope, part in chain])
         return (self.weights * self.curve.value(self.times, phi)).sum(axis=1), fixed, random
+
+    def scaled(self, factor: Array) -> CurveSignal:
+        return replace(self, weights=self.weights * factor[:, None])
+
+    def minus(self, other: Signal) -> CurveSignal:
+        assert isinstance(other, CurveSignal)
+        return replace(self, times=np.c_[self.times, other.times], weights=np.c_[self.weights, -other.weights])
 
     def take(self, rows: Array, subject: Array) -> CurveSignal:
         # Each new subject's old number; one without points here may stand for any.

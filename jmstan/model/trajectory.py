@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -140,7 +141,23 @@ class Course:
         effect, ones = self.trajectory.effects.start + number, np.ones((len(self.subject), 1))
         return LinearSignal(self.subject, ones[:, :0], ones, (), slice(effect, effect + 1))
 
-    def integral(self, averaged: bool = False) -> Signal:
+    def change(self, window: float) -> Signal:
+        return self.value().minus(self._earlier(window).value())
+
+    def integral(self, window: float, averaged: bool = False) -> Signal:
+        whole = self._from_zero(averaged)
+        if window == np.inf:
+            return whole
+        before = self._earlier(window)._from_zero(averaged)
+        if not averaged:
+            return whole.minus(before)
+        windows = np.maximum(self.time / window, 1)
+        return whole.scaled(windows).minus(before.scaled(windows - 1))
+
+    def _earlier(self, delay: float) -> Self:
+        return replace(self, time=np.maximum(self.time - delay, 0), as_of=np.maximum(self.as_of - delay, 0))
+
+    def _from_zero(self, averaged: bool) -> Signal:
         subject, time, marker = self.subject, self.time, self.trajectory.marker
         if isinstance(marker, Curve):
             fraction, weight = unit_rule(self.nodes + 3)

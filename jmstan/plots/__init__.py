@@ -1,5 +1,6 @@
 """Plots. Each returns matplotlib axes, and draws into `ax` or `axes` if given."""
 
+from jmstan.plots.association import association
 from jmstan.plots.checks import baseline, cox_snell, marker_check, outliers, qq, survival_check, variogram
 from jmstan.plots.patients import patient, trajectories
 from jmstan.plots.posterior import densities, effects, forest, trace
@@ -8,6 +9,7 @@ from jmstan.plots.validation import accuracy, calibration, decision_curve, risk_
 
 __all__ = [
     "accuracy",
+    "association",
     "baseline",
     "calibration",
     "cox_snell",

@@ -107,7 +107,7 @@ def _marker_panel(ax: Axes, fit: Result, case: Cases, number: int, horizon: floa
     name = marker.title
     if not trajectory.family.is_additive:
         curves = expected_value(trajectory, curves.ravel(), average_draws(fit.draws.flat)).reshape(curves.shape)
-    if not marker.trials and not marker.offset and (recorded := _as_recorded(fit, number, curves)) is not None:
+    if not marker.trials and not marker.offset and (recorded := as_recorded(fit, number, curves)) is not None:
         curves, values, name = recorded, known.recorded, marker.name
         if fit.model.uses[name].logged and (curves > 0).all() and (values > 0).all():
             ax.set_yscale("log")
@@ -119,7 +119,7 @@ def _marker_panel(ax: Axes, fit: Result, case: Cases, number: int, horizon: floa
     ax.set_ylabel(f"{name} ({unit})" if unit else name)
 
 
-def _as_recorded(fit: Result, number: int, values: Array) -> Array | None:
+def as_recorded(fit: Result, number: int, values: Array) -> Array | None:
     """In the column's own units, unless the formula's left side has no way back to them."""
     response, (low, _) = fit.model.marker_list[number].response, fit.frozen.training.markers[number].values
     if is_condition(response, ()):

@@ -1,7 +1,7 @@
 """A model in words and symbols."""
 
 from jmstan.components.priors import parse_priors
-from jmstan.formula.syntax import Node
+from jmstan.formula.syntax import Call, Node
 from jmstan.spec.events import Cause
 from jmstan.spec.markers import Curve
 from jmstan.spec.model import Specification
@@ -43,5 +43,7 @@ def _distribution(name: str, df: float | None) -> str:
 def _factor(model: Specification, cause: Cause, factor: Node) -> str:
     if (association := cause.associations.get(factor)) is None:
         return str(factor)
-    at = f"max(t - {association.lag:g}, 0)" if association.lag else "t"
-    return association.meaning.format(name=model.marker_list[association.marker].name, at=at, term=factor)
+    at, since, *_ = (*(f"max(t - {delay:g}, 0)" if delay else "t" for delay in association.delays), "0")
+    term = cause.functions[factor].argument if factor in cause.functions else factor
+    meaning = association.meaning.format(name=model.marker_list[association.marker].name, at=at, since=since, term=term)
+    return str(factor).replace(str(term), meaning) if isinstance(term, Call) else str(factor)

@@ -1,11 +1,13 @@
 """The event formula: its outcome, covariates, associations and strata."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import inf
 
 from jmstan.components.associations import ASSOCIATIONS, Association
 from jmstan.components.associations.parameter import CurveParameter
 from jmstan.formula.evaluate import check, constant
+from jmstan.formula.functions import Function
 from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, parse_sides, walk
 from jmstan.formula.terms import Term, expand, factors_of
 from jmstan.spec.markers import Marker
@@ -23,8 +25,9 @@ class Cause:
     status: Node
     terms: tuple[Term, ...]
     strata: tuple[Node, ...]
-    associations: Mapping[Node, Association]
+    associations: Mapping[Node, Association]  # by each factor that is one, or a function of one
     offset: Node | None = None
+    functions: Mapping[Node, Function] = field(default_factory=dict)
 
     @property
     def is_binary(self) -> bool:
@@ -49,19 +52,20 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     strata = [term[0] for term in terms if len(term) == 1 and is_call(term[0], "strata")]
     # The baseline is the intercept, with or without "- 1", as in R's coxph.
     terms = ((), *(term for term in terms if term and term not in [(stratum,) for stratum in strata]))
-    found = {factor: _association(factor, markers) for factor in factors_of(terms)}
+    arguments = {factor: _argument(factor, markers) for factor in factors_of(terms)}
+    functions = {factor: Function.read(factor, x) for factor, x in arguments.items() if x and x != factor}
+    found = {factor: x and _association(x, markers) for factor, x in arguments.items()}
     associations = {factor: association for factor, association in found.items() if association}
     if any(sum(factor in associations for factor in term) > 1 for term in terms):
         raise InputError(f"In {formula!r}, a term may hold one association; products of two are not supported.")
     by = tuple(Call("factor", (part,)) for stratum in strata for part in stratum.children)  # type: ignore[union-attr]
-    cause = Cause(name, *_outcome(left), terms, by, associations, offset)
+    cause = Cause(name, *_outcome(left), terms, by, associations, offset, functions)
     reserved = {marker.name: f"value({marker.name})" for marker in markers}
     reserved |= {label: label for marker in markers for label in marker.curve_labels}
     for factor in cause.covariates:
         if any(is_call(part, *ASSOCIATIONS, "strata") for part in walk(factor)):
             raise InputError(
-                f"{factor} is not supported. An association stands alone or in an interaction such as "
-                "value(bili):trt, and strata() stands alone."
+                f"{factor} is not supported. strata() stands alone, and neither it nor offset() takes an association."
             )
         check(factor)
         for column in set(names_in(factor)) & set(reserved):
@@ -95,22 +99,43 @@ def _outcome(left: Node) -> tuple[Node | None, Node, Node]:
     raise InputError(f"The event's left side must be Surv(exit, status) or Surv(entry, exit, status), not {left}.")
 
 
+def _argument(factor: Node, markers: tuple[Marker, ...]) -> Node | None:
+    """The one association that a factor is, or is a function of."""
+    found = list(dict.fromkeys(part for part in walk(factor) if _association(part, markers)))
+    if not found or found[0] == factor:
+        return factor if found else None
+    uses = sum(part == found[0] for part in walk(factor))
+    names = [sum(isinstance(part, Name) for part in walk(node)) for node in (factor, found[0])]
+    if len(found) > 1 or names[0] > uses * names[1] or is_call(found[0], "effects"):
+        raise InputError(
+            f"{factor} is not supported. A function takes one association other than effects(), and otherwise only "
+            "numbers. Write an interaction with a covariate as exp(value(bili)):trt."
+        )
+    return found[0]
+
+
 def _association(factor: Node, markers: tuple[Marker, ...]) -> Association | None:
     for position, marker in enumerate(markers):
         if isinstance(factor, Name) and factor.text in marker.curve_labels:
             return CurveParameter(position, part=marker.curve_labels.index(factor.text))
     if not isinstance(factor, Call) or factor.function not in ASSOCIATIONS:
         return None
-    timed = ASSOCIATIONS[factor.function].is_timed
-    check_names(f"argument of {factor.function}", dict(factor.keywords), ["lag"] * timed)
-    if not factor.arguments or len(factor.children) > 1 + timed:
+    kind = ASSOCIATIONS[factor.function]
+    timed, options = kind.is_timed, dict(factor.keywords)
+    check_names(f"argument of {factor.function}", options, ["lag"] * timed + ["window"] * kind.takes_window)
+    if len(factor.arguments) > 1 and factor.function == "change":
+        raise InputError(f"Name the time in {factor}: change({factor.arguments[0]}, window = 1), or lag = 1.")
+    if not factor.arguments or len(factor.children) > 1 + timed + ("window" in options):
         raise InputError(f"{factor} takes one marker, as in value(bili) or value(bili, lag=1).")
     names, given = [marker.name for marker in markers], factor.arguments[0]
     if not isinstance(given, Name) or given.text not in names:
         raise unknown("marker", str(given), names)
     position = names.index(given.text)
-    lag = constant(factor.children[1]) if len(factor.children) > 1 else 0.0
-    if not isinstance(lag, float) or not 0 <= lag < float("inf"):
+    options |= dict(zip(["lag"], factor.arguments[1:], strict=False))
+    lag, window = (constant(options[key]) if key in options else x for key, x in (("lag", 0.0), ("window", inf)))
+    if not isinstance(window, float) or not window > 0:
+        raise InputError(f"The window in {factor} must be a positive length of time.")
+    if not isinstance(lag, float) or not 0 <= lag < inf:
         raise InputError(f"The lag in {factor} must be zero or more: a hazard cannot depend on the future.")
     if timed and markers[position].before_followup:
         raise InputError(
@@ -119,4 +144,4 @@ def _association(factor: Node, markers: tuple[Marker, ...]) -> Association | Non
         )
     if not timed and not any(part.random for part in markers[position].parts):
         raise InputError(f"{factor} needs a marker with random effects.")
-    return ASSOCIATIONS[factor.function](position, float(lag))
+    return kind(position, float(lag), window=float(window))

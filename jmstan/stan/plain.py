@@ -47,6 +47,7 @@ def plain_program(
     require(len(frozen.trajectories) == 1, "several markers")
     require(len(frozen.hazards) == 1, "competing risks")
     require(not frozen.hazards[0].cause.offset, "an offset")
+    require(not frozen.hazards[0].cause.functions, "a function of an association")
     require(len(set(table.distribution.blocks)) == 1, "uncorrelated effects")
     require(not cohort.markers[0].measurements.censoring.any(), "detection limits")
     draft = _Draft(frozen, cohort, PlainPriors(table), {name: float(x[0]) for name, x in parameters.items()})

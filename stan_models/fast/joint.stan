@@ -13,6 +13,7 @@ functions {
   #include functions/families.stan
   #include functions/baselines.stan
   #include fast/curves.stan
+  #include fast/pieces.stan
   #include fast/transforms.stan
   #include fast/sums.stan
   #include fast/drift/functions.stan
@@ -150,13 +151,14 @@ model {
 
   // Each cause: the log hazard at its events, less the cumulative hazard
   vector[n_values + 1] factors = append_row(theta, 1);
-  for (c in 1 : n_causes) {
+  vector[max(n_functions) ? max_M : 0] from_functions;
+  for (c in 1 : n_predictors) {
     array[M[c]] int subject = point_subject[c, 1 : M[c]];
 
     // c'omega + eta'm(t): the terms that are constant in time, by subject
     vector[n] by_subject = constant_columns[c] * (factors[constant_at[c, 1]] .* factors[constant_at[c, 2]]);
     for (j in 1 : n_constant_loadings[c]) {
-      by_subject += theta[constant_eta_at[c, j]] * (constant_loadings[c, j] .* b[constant_effect[c, j]]);
+      by_subject += factors[constant_eta_at[c, j]] * (constant_loadings[c, j] .* b[constant_effect[c, j]]);
     }
 
     // log h0(t). Without strata it joins the time-varying columns' product, which saves two passes over the points.
@@ -177,11 +179,12 @@ model {
 
     // eta'm(t): the time-varying terms in the effects, in the drifts and in curves
     for (j in 1 : n_varying_loadings[c]) {
-      vector[n] eta_b = theta[varying_eta_at[c, j]] * b[varying_effect[c, j]];
+      vector[n] eta_b = factors[varying_eta_at[c, j]] * b[varying_effect[c, j]];
       log_hazard += varying_loadings[c, j, 1 : M[c]] .* eta_b[subject];
     }
     for (j in 1 : n_path_terms[c]) {
-      vector[n_cells] w = theta[path_eta_at[c, j]] * segment(path, (path_drift[c, j] - 1) * n_cells + 1, n_cells);
+      vector[n_cells] w = factors[path_eta_at[c, j]]
+                          * segment(path, (path_drift[c, j] - 1) * n_cells + 1, n_cells);
       if (path_is_area[c, j]) {
         vector[n_cells] areas = knot_areas[cell_knot] .* w;
         w = solve_forwards(rep_vector(-1, n_cells), areas, knot_edges);
@@ -191,19 +194,26 @@ model {
       }
     }
     for (j in 1 : n_curve_terms[c]) {
-      log_hazard += theta[curve_eta_at[c, j]]
+      log_hazard += factors[curve_eta_at[c, j]]
                     * (curve_weights[c, j, 1 : M[c]]
                        .* curve(curve_which[c, j], curve_times[c, j, 1 : M[c]], phi, subject));
     }
 
-    target += sum(log_hazard[1 : n_events[c]]);
-    if (n_jumps[c]) {
-      // The gamma process's jumps integrate out, and are drawn exactly afterwards.
-      vector[n_jumps[c]] at_risk = risk_set_sums(log_hazard, entry_point[c], entry_polynomial[c], jump_powers[c],
-                                                 risk_upto[c, 1 : n_jumps[c]], n_span_nodes[c], n_entries[c]);
-      target += -dot_product(jump_shape[c, 1 : n_jumps[c]], log(jump_rate[c] + at_risk));
+    if (n_pieces[c]) {
+      #include fast/function_term.stan
     } else {
-      target += -dot_product(weight[c, 1 : M[c]], exp(log_hazard));
+      if (n_functions[c]) {
+        log_hazard += from_functions[1 : M[c]];
+      }
+      target += sum(log_hazard[1 : n_events[c]]);
+      if (n_jumps[c]) {
+        // The gamma process's jumps integrate out, and are drawn exactly afterwards.
+        vector[n_jumps[c]] at_risk = risk_set_sums(log_hazard, entry_point[c], entry_polynomial[c], jump_powers[c],
+                                                   risk_upto[c, 1 : n_jumps[c]], n_span_nodes[c], n_entries[c]);
+        target += -dot_product(jump_shape[c, 1 : n_jumps[c]], log(jump_rate[c] + at_risk));
+      } else {
+        target += -dot_product(weight[c, 1 : M[c]], exp(log_hazard));
+      }
     }
   }
 }

@@ -40,6 +40,13 @@ LINKS = {
     "slope(bili, lag=1.25)": lambda t: slope(max(t - 1.25, 0)),
     "area(bili, lag=1.25)": lambda t: area(t - 1.25),
     "average(bili, lag=1.25)": lambda t: area(t - 1.25) / (t - 1.25) if t > 1.25 else marker(0),
+    "change(bili)": lambda t: marker(t) - marker(0),
+    "change(bili, window=1.25)": lambda t: marker(t) - marker(max(t - 1.25, 0)),
+    "area(bili, window=1.75, lag=1.25)": lambda t: area(t - 1.25) - area(t - 3),
+    "average(bili, window=1.25)": lambda t: (area(t) - area(t - 1.25)) / min(t, 1.25),
+    "I(value(bili) / 10 - 1):switch": lambda t: (marker(t) / 10 - 1) * SWITCH,
+    "exp(slope(bili)) + poly(value(bili), 2, raw=TRUE)": lambda t: np.exp(slope(t)) + marker(t) + marker(t) ** 2,
+    f"offset({ETA} * pmax(year - switch, 0))": lambda t: max(t - SWITCH, 0),
     "value(bili):switch": lambda t: marker(t) * SWITCH,
     "value(bili):I(year > 6)": lambda t: marker(t) * (t > 6),
 }

@@ -180,6 +180,16 @@ def test_competing_causes_with_delayed_entry_and_an_area_match_brute_force():
         assert_risk(table.iloc[place], courses.weights(sum(own), 4, entry=2), courses.risks(sum(own), 4, steps))
 
 
+def test_a_function_of_a_drifting_marker_matches_brute_force():
+    link = "I(pmax(value(y) - 0.5, 0)^2)"
+    truth = WALK | ERRORS | {"baseline.log_rate": -3.0, "baseline.shape": 1.3, f"event.{link}": 0.8}
+    fit = stated(model(f"Surv(years, died) ~ {link}"), truth)[0]
+    courses = Courses(truth | {"event.value(y)": 0.8}, *FEW, 6, knots_to(fit, 6))
+    courses.values = np.maximum(courses.values - 0.5, 0) ** 2
+    steps, row = courses.steps(), fit.predict(*history(*FEW), landmark=4, horizon=2).iloc[0]
+    assert_risk(row, courses.weights(steps, 4), courses.risks(steps, 4))
+
+
 def test_a_cox_baseline_matches_brute_force():
     visits, subjects = gaussian_fit()[1]
     jumps = np.sort(subjects.years[subjects.died == 1])

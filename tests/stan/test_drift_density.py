@@ -32,6 +32,9 @@ MODELS = {
     "integrals and lags": pbc_model(
         "area(bili) + average(bili, lag=1) + value(bili, lag=0.5)", DRIFT, baseline="spline"
     ),
+    "functions and windows": pbc_model(
+        "ns(value(bili), 2) + poly(average(bili, window = 2), 2) + change(bili, window = 1.5)", DRIFT
+    ),
     "plain walk": pbc_model(markers=f"{LINE} + drift(knots = 1, range = Inf, transient = FALSE)", baseline="piecewise"),
     "t effects, fixed range": pbc_model(markers=f"{LINE} + drift(knots = 4, range = 2)", effects="t"),
     "t errors": pbc_model(markers=f"{LINE} + {ALONE}", errors="t", effects="t"),

@@ -15,7 +15,7 @@ from jmstan.model.frozen import freeze
 from jmstan.model.likelihood import Likelihood
 from jmstan.stan.engines import make_engine
 from jmstan.stan.engines.base import Nuts
-from jmstan.stan.program import stan_source
+from jmstan.stan.program import functions_of, stan_source
 from jmstan.support.arrays import stack
 from tests.options import MODELS, tables_for
 
@@ -137,9 +137,12 @@ def assert_engines_agree(posterior, data, points):
     np.testing.assert_allclose(*results, rtol=1e-7, atol=1e-7)
 
 
+def needs_compiling(model):
+    return any(isinstance(marker, jm.Curve) for marker in model.marker_list) or bool(functions_of(model))
+
+
 def slow_with_a_curve(name):
-    has_curve = any(isinstance(marker, jm.Curve) for marker in MODELS[name].marker_list)
-    return pytest.param(name, marks=[pytest.mark.slow] if has_curve else [])
+    return pytest.param(name, marks=[pytest.mark.slow] if needs_compiling(MODELS[name]) else [])
 
 
 @pytest.mark.cmdstan

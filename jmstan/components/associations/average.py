@@ -1,10 +1,11 @@
-"""The trajectory's mean since time zero."""
+"""The trajectory's mean since time zero, or over a recent window."""
 
 from jmstan.components.associations.base import Association, Course, Signal
 
 
 class Average(Association):
-    kind, meaning = "average", "integral(m_{name}, 0, {at}) / {at}"
+    kind, meaning = "average", "mean(m_{name}, {since}, {at})"
+    takes_window = is_level = True
 
     def signal(self, course: Course[Signal], column: int) -> Signal:
-        return course.integral(averaged=True)
+        return course.integral(self.window, averaged=True)

@@ -1,5 +1,6 @@
 """The data of stan_models/fast/data/hazards.stan."""
 
+from collections.abc import Iterator
 from dataclasses import fields
 
 import numpy as np
@@ -9,9 +10,9 @@ from jmstan.data.cohort import Cohort
 from jmstan.inference.drift.cells import Cells
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
-from jmstan.model.predictor import Predictor
+from jmstan.model.predictor import FunctionTerm, Predictor
 from jmstan.model.table import ParameterTable
-from jmstan.stan.program import curves_of
+from jmstan.stan.program import curves_of, functions_of
 from jmstan.stan.schema import Data, schema_of
 from jmstan.stan.source import FAST, option_number
 from jmstan.support.arrays import Array, Parameters
@@ -21,16 +22,23 @@ _NO_JUMPS: Data = {
     **dict.fromkeys(["n_jumps", "n_entries", "n_span_nodes", "jump_rate"], 0),
     **dict.fromkeys(["entry_point", "entry_polynomial", "risk_upto", "jump_powers", "jump_shape"], ()),
 }
+_NO_FUNCTION: Data = {
+    **dict.fromkeys(["n_pieces", "function_curve", "function_has_multiplier"], 0),
+    **dict.fromkeys(["function_eta_at", "function_multiplier", "piece_mixing"], ()),
+    **dict.fromkeys(["piece_knots", "piece_powers", "piece_is_hinge"], ()),
+}
+_ONE = ""  # the coefficient of a function's argument
 
 
 def hazard_data(frozen: FrozenModel, cohort: Cohort, table: ParameterTable, nodes: int, parameters: Parameters) -> Data:
-    causes = [_cause(frozen, hazard, cohort, table, nodes, parameters) for hazard in frozen.hazards]
-    return schema_of(FAST).padded({name: [cause[name] for cause in causes] for name in causes[0]}, {"n": len(cohort)})
+    parts = [part for hazard in frozen.hazards for part in _cause(frozen, hazard, cohort, table, nodes, parameters)]
+    return schema_of(FAST).padded({name: [part[name] for part in parts] for name in parts[-1]}, {"n": len(cohort)})
 
 
 def _cause(
     frozen: FrozenModel, hazard: Hazard, cohort: Cohort, table: ParameterTable, count: int, parameters: Parameters
-) -> Data:
+) -> Iterator[Data]:
+    """The predictors of its functions' arguments, and then its own."""
     outcomes = hazard.outcomes(cohort)
     events, nodes = outcomes.events, hazard.nodes(cohort, outcomes.periods, count, parameters)
     points = Points(*(np.concatenate([getattr(events, f.name), getattr(nodes, f.name)]) for f in fields(Points)))
@@ -48,13 +56,40 @@ def _cause(
         "stratum": points.stratum + 1 if len(hazard.strata) > 1 else [],
         "baseline_at": np.transpose([list(map(table.position, names)) for names in hazard.baseline_names]),
     }
-    return (
-        data
-        | _terms(predictor, table, len(cohort))
-        | _curves(frozen, predictor, table)
-        | _paths(frozen, predictor, table, Cells.of(frozen, cohort))
-        | _jumps(hazard, events, nodes, table)
-    )
+    cells = Cells.of(frozen, cohort)
+
+    def terms(each: Predictor) -> Data:
+        return _terms(each, table, len(cohort)) | _curves(frozen, each, table) | _paths(frozen, each, table, cells)
+
+    no_baseline = {"baseline": option_number("baseline", "linear_baseline"), "n_strata": 1, "n_basis": 1}
+    no_baseline |= dict.fromkeys(["basis", "stratum", "baseline_at"], ())  # type: ignore[arg-type]
+    for term in predictor.functions:
+        argument = Predictor.build(points.subject, [(_ONE, np.ones(len(points)), term.signal)], np.zeros(len(points)))
+        yield data | no_baseline | terms(argument) | _function(frozen, term, table) | _NO_JUMPS | {"n_functions": 0}
+    own = terms(predictor) | _jumps(hazard, events, nodes, table) | {"n_functions": len(predictor.functions)}
+    yield data | own | _NO_FUNCTION
+
+
+def _position(table: ParameterTable, name: str) -> int:
+    """In Stan's `factors`, which are theta and then a 1."""
+    return len(table.rows) + 1 if name == _ONE else table.position(name)
+
+
+def _function(frozen: FrozenModel, term: FunctionTerm, table: ParameterTable) -> Data:
+    function, has_multiplier = term.function, (term.multiplier != 1).any()
+    curves = [*(curve for _, curve in curves_of(frozen)), *functions_of(frozen.model)]
+    knots, powers, hinges = zip(*function.pieces, strict=True)
+    return {
+        "n_pieces": len(knots),
+        "function_curve": 0 if function.inner.is_identity else curves.index(function.inner) + 1,
+        "function_has_multiplier": int(has_multiplier),
+        "function_multiplier": term.multiplier if has_multiplier else (),
+        "function_eta_at": list(map(table.position, term.coefficients)),
+        "piece_mixing": function.mixing,
+        "piece_knots": knots,
+        "piece_powers": powers,
+        "piece_is_hinge": hinges,
+    }
 
 
 def _terms(predictor: Predictor, table: ParameterTable, size: int) -> Data:
@@ -64,9 +99,9 @@ def _terms(predictor: Predictor, table: ParameterTable, size: int) -> Data:
         constant, index = (by_subject[predictor.subject] == matrix).all(axis=0), np.reshape(keys, (-1, 2))
         return by_subject[:, constant], index[constant], matrix[:, ~constant], index[~constant]
 
-    one = len(table.rows) + 1
-    columns = split(predictor.columns, [[*map(table.position, names), one, one][:2] for names in predictor.products])
-    loadings = split(predictor.loadings, [[table.position(name), effect + 1] for name, effect in predictor.shares])
+    pairs = [[_position(table, name) for name in (*names, _ONE, _ONE)[:2]] for names in predictor.products]
+    columns = split(predictor.columns, pairs)
+    loadings = split(predictor.loadings, [[_position(table, name), effect + 1] for name, effect in predictor.shares])
     return {
         "constant_columns": columns[0],
         "constant_at": columns[1].T,
@@ -91,7 +126,7 @@ def _curves(frozen: FrozenModel, predictor: Predictor, table: ParameterTable) ->
         times += list(signal.times.T)
         weights += list(signal.weights.T * term.multiplier)
         which = known.index((signal.coefficients, signal.effects, signal.curve)) + 1
-        links += [[table.position(term.coefficient), which]] * signal.times.shape[1]
+        links += [[_position(table, term.coefficient), which]] * signal.times.shape[1]
     eta_at, which_curve = np.reshape(links, (-1, 2)).T
     terms = {"curve_times": times, "curve_weights": weights, "curve_eta_at": eta_at, "curve_which": which_curve}
     return terms | {"n_curve_terms": len(links)}
@@ -101,7 +136,7 @@ def _paths(frozen: FrozenModel, predictor: Predictor, table: ParameterTable, cel
     terms, drifts = [cells.terms(path) for _, path in predictor.paths], [drift.effects for drift in frozen.drifts]
     return {
         "n_path_terms": len(terms),
-        "path_eta_at": [table.position(name) for name, _ in predictor.paths],
+        "path_eta_at": [_position(table, name) for name, _ in predictor.paths],
         "path_drift": [drifts.index(path.effects) + 1 for _, path in predictor.paths],
         "path_is_area": [int(term.is_area) for term in terms],
         "path_edges": np.cumsum([0, *(len(term.cells) for term in terms)]),

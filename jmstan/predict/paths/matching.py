@@ -75,28 +75,22 @@ class Sites:
 
 @dataclass(frozen=True)
 class Hazards:
-    """The outcome's log likelihood but for a constant: events'z - the sum of expected * exp(slopes z)."""
+    """The outcome's log likelihood but for a constant, at one value of the parameters."""
 
-    events: Array
-    expected: Array
-    slopes: Array
+    terms: Terms
+    guide: Parameters
+    expected: tuple[Array, ...]  # of the population, at each exposure's nodes
 
     @classmethod
     def of(cls, terms: Terms, guide: Parameters) -> Hazards:
-        none = np.zeros((0, len(terms.columns)))
-        events, slopes = (
-            np.vstack([none, *(x.slopes(guide) for x in parts)]) for parts in (terms.events, terms.exposures)
-        )
-        expected = np.concatenate([np.empty(0), *(part.expected(guide)[:, 0] for part in terms.exposures)])
-        return cls(events.sum(axis=0), np.minimum(abs(expected), MOST_EXPECTED), slopes)
+        expected = (np.minimum(abs(part.expected(guide)[:, 0]), MOST_EXPECTED) for part in terms.exposures)
+        return cls(terms, guide, tuple(expected))
 
     def climb(self, linear: Array, precision: Array, point: Array) -> tuple[Array, Array, Array]:
         """The mode of this plus a quadratic, and the linear term and precision of its expansion there."""
 
         def height(at: Array, _: Array) -> Array:
-            return ((linear + self.events - at @ precision / 2) * at).sum(axis=1) - np.exp(
-                at @ self.slopes.T
-            ) @ self.expected
+            return ((linear - at @ precision / 2) * at).sum(axis=1) + self._height(at[0])
 
         def direction(at: Array, _: Array) -> tuple[Array, Array]:
             score, curvature = self._derivatives(at[0])
@@ -109,9 +103,23 @@ class Hazards:
         score, curvature = self._derivatives(mode)
         return mode, score + curvature @ mode, curvature
 
+    def _height(self, point: Array) -> float:
+        total = sum(part.linearise(self.guide, point)[0].sum() for part in self.terms.events)
+        for part, expected in zip(self.terms.exposures, self.expected, strict=True):
+            total -= expected @ np.exp(part.linearise(self.guide, point)[0])
+        return total
+
     def _derivatives(self, point: Array) -> tuple[Array, Array]:
-        expected = self.expected * np.exp(self.slopes @ point)
-        return self.events - expected @ self.slopes, (self.slopes.T * expected) @ self.slopes
+        """The score, and the curvature that the hazards would have if their logs were linear."""
+        score, curvature = np.zeros(len(point)), np.zeros((len(point), len(point)))
+        for part in self.terms.events:
+            score += part.linearise(self.guide, point)[1].sum(axis=0)
+        for part, typical in zip(self.terms.exposures, self.expected, strict=True):
+            logs, slopes = part.linearise(self.guide, point)
+            expected = typical * np.exp(logs)
+            score -= expected @ slopes
+            curvature += (slopes.T * expected) @ slopes
+        return score, curvature
 
 
 @dataclass(frozen=True)

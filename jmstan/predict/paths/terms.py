@@ -9,7 +9,8 @@ from jmstan.components.effects import EffectsDistribution
 from jmstan.model.drift import Drift
 from jmstan.model.hazard import HazardAt
 from jmstan.model.likelihood import Likelihood, MarkerTerm
-from jmstan.model.signals import LinearSignal
+from jmstan.model.predictor import FunctionTerm
+from jmstan.model.signals import LinearSignal, Signal
 from jmstan.predict.particles import chunks, count_effects
 from jmstan.support.arrays import Array, Parameters, stack
 
@@ -30,8 +31,7 @@ class Visits:
 
     def population(self, parameters: Parameters) -> Array:
         """(visits, draws)."""
-        assert isinstance(self.term.signal, LinearSignal)
-        return self.term.signal.fixed @ stack(parameters, self.term.signal.coefficients)
+        return _population(self.term.signal, parameters)
 
     def log_likelihood(self, parameters: Parameters, unknowns: Array) -> Array:
         """(particles, draws) from (unknowns, particles, draws)."""
@@ -40,15 +40,43 @@ class Visits:
 
 
 @dataclass(frozen=True)
+class Bend:
+    """A function of an association, which is the population's plus `design` times the unknowns."""
+
+    term: FunctionTerm
+    design: Array
+
+    def argument(self, parameters: Parameters, unknowns: Array) -> Array:
+        return np.tensordot(self.design, unknowns, 1) + _population(self.term.signal, parameters)[:, None]
+
+
+@dataclass(frozen=True)
 class HazardPoints:
-    """A hazard at nodes or at an event. Its log is the population's plus each coefficient times its loadings."""
+    """A hazard at nodes or at an event. Its log is the population's, each coefficient times its loadings, and bends."""
 
     population: HazardAt
     coefficients: tuple[str, ...]
     loadings: Array  # (points, coefficients, unknowns)
+    bends: tuple[Bend, ...]
 
-    def slopes(self, guide: Parameters) -> Array:
-        return stack(guide, self.coefficients)[:, 0] @ self.loadings
+    def linearise(self, guide: Parameters, point: Array) -> tuple[Array, Array]:
+        """The log of the hazard over the population's, and its slopes by the unknowns."""
+        slopes = stack(guide, self.coefficients)[:, 0] @ self.loadings
+        logs = slopes @ point
+        for bend in self.bends:
+            argument = bend.argument(guide, point[:, None, None])
+            logs += bend.term.at(argument, guide)[:, 0, 0]
+            slopes += bend.term.slope(argument[:, 0, 0], guide)[:, None] * bend.design
+        return logs, slopes
+
+    @property
+    def used(self) -> Array:
+        """Rows that are not zero for each unknown that it depends on."""
+        return np.vstack([self.loadings.reshape(-1, self.loadings.shape[2]), *(bend.design for bend in self.bends)])
+
+    def narrowed(self, columns: Array) -> "HazardPoints":
+        bends = tuple(Bend(bend.term, bend.design[:, columns]) for bend in self.bends)
+        return replace(self, loadings=self.loadings[..., columns], bends=bends)
 
     def expected(self, parameters: Parameters) -> Array:
         """(nodes, draws): the population's parts of the cumulative hazard."""
@@ -62,7 +90,10 @@ class HazardPoints:
         return self.population.event_terms(parameters, _NO_EFFECTS)[0] + self._log_relative(parameters, unknowns)[0]
 
     def _log_relative(self, parameters: Parameters, unknowns: Array) -> Array:
-        return np.tensordot(self.loadings, stack(parameters, self.coefficients)[:, None, None] * unknowns, 2)
+        total = np.tensordot(self.loadings, stack(parameters, self.coefficients)[:, None, None] * unknowns, 2)
+        for bend in self.bends:
+            total += bend.term.at(bend.argument(parameters, unknowns), parameters)
+        return total
 
 
 @dataclass(frozen=True)
@@ -94,13 +125,13 @@ def by_subject(likelihood: Likelihood) -> Iterator[Terms]:
         hazards = [_split_hazard(hazard, part.size, width) for hazard in (*part.exposures, *part.events)]
         for subject in range(part.size):
             visits, points = [each[subject] for each in markers], [each[subject] for each in hazards]
-            loadings = [each.design for each in visits] + [each.loadings.reshape(-1, width) for each in points]
+            loadings = [each.design for each in visits] + [each.used for each in points]
             used = np.count_nonzero(np.vstack(loadings), axis=0)
             known = tuple(int(np.flatnonzero(used[drift.effects]).max(initial=-1)) + 1 for drift in drifts)
             paths = [drift.first_effect + np.arange(count) for drift, count in zip(drifts, known, strict=True)]
             columns = np.concatenate([*paths, np.arange(len(likelihood.distribution))])
             visits = [_narrowed(each, columns) for each in visits if len(each.design)]
-            points = [replace(each, loadings=each.loadings[..., columns]) for each in points]
+            points = [each.narrowed(columns) for each in points]
             yield Terms(
                 likelihood.distribution,
                 drifts,
@@ -118,25 +149,45 @@ def _narrowed(visits: Visits, columns: Array) -> Visits:
     return Visits(visits.term, visits.design[:, columns[places]], places)
 
 
-def _split_marker(term: MarkerTerm, size: int, width: int) -> list[Visits]:
-    signal, design = term.signal, np.zeros((len(term.time), width))
+def _population(signal: Signal, parameters: Parameters) -> Array:
     assert isinstance(signal, LinearSignal)
+    return signal.fixed @ stack(parameters, signal.coefficients)
+
+
+def _dense(signal: Signal, width: int) -> tuple[LinearSignal, Array]:
+    """Without its path, and its loadings on all effects."""
+    assert isinstance(signal, LinearSignal)
+    design = np.zeros((len(signal.subject), width))
     design[:, signal.effects] = signal.random
     if signal.path:
         design[:, signal.path.effects] = signal.path.loadings.toarray()
-    bare = replace(term, signal=replace(signal, path=None))
+    return replace(signal, path=None), design
+
+
+def _split_marker(term: MarkerTerm, size: int, width: int) -> list[Visits]:
+    signal, design = _dense(term.signal, width)
+    bare = replace(term, signal=signal)
     return [Visits(bare.take(rows, 0 * rows), design[rows], np.arange(width)) for rows in _rows(signal.subject, size)]
 
 
 def _split_hazard(hazard: HazardAt, size: int, width: int) -> list[HazardPoints]:
-    predictor = hazard.predictor
+    dense = [(term, *_dense(term.signal, width)) for term in hazard.predictor.functions]
+    bends = [(replace(term, signal=signal), design) for term, signal, design in dense]
+    predictor = replace(hazard.predictor, functions=())
     names = tuple(dict.fromkeys(name for name, _ in (*predictor.shares, *predictor.paths)))
     loadings = np.empty((len(hazard.points), len(names), width))
     for place, unit in enumerate(np.eye(len(names))):
         loadings[:, place] = predictor.effect_slopes(dict(zip(names, unit, strict=True)), np.zeros((size, width)))
     bare = replace(hazard, predictor=replace(predictor, loadings=predictor.loadings[:, :0], shares=(), paths=()))
-    by_rows = enumerate(_rows(predictor.subject, size))
-    return [HazardPoints(bare.subset(np.array([subject])), names, loadings[rows]) for subject, rows in by_rows]
+    return [
+        HazardPoints(
+            bare.subset(np.array([subject])),
+            names,
+            loadings[rows],
+            tuple(Bend(term.take(rows, 0 * rows), design[rows]) for term, design in bends),
+        )
+        for subject, rows in enumerate(_rows(predictor.subject, size))
+    ]
 
 
 def _rows(subject: Array, size: int) -> list[Array]:

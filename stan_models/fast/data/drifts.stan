@@ -49,17 +49,17 @@ array[n_drifts, 2] vector[max_N] visit_loadings;
 
 // Each cause's terms in a path, each eta times a few products loading * path[cell].
 // An integral reads the path's running area instead.
-array[n_causes] int<lower=0> n_path_terms;
+array[n_predictors] int<lower=0> n_path_terms;
 int<lower=1> max_path_terms;
 int<lower=1> max_path_edges;
 int<lower=1> max_path_products;
 int<lower=1> max_path_M;
-array[n_causes, max_path_terms] int path_eta_at;
-array[n_causes, max_path_terms] int path_drift;
-array[n_causes, max_path_terms] int<lower=0, upper=1> path_is_area;
-array[n_causes, max_path_edges] int path_edges; // the products before each term
-array[n_causes, max_path_products, max_path_M] int path_cells;
-array[n_causes, max_path_products] vector[max_path_M] path_loadings;
+array[n_predictors, max_path_terms] int path_eta_at;
+array[n_predictors, max_path_terms] int path_drift;
+array[n_predictors, max_path_terms] int<lower=0, upper=1> path_is_area;
+array[n_predictors, max_path_edges] int path_edges; // the products before each term
+array[n_predictors, max_path_products, max_path_M] int path_cells;
+array[n_predictors, max_path_products] vector[max_path_M] path_loadings;
 vector[n_knots] knot_areas; // under the triangle that is 1 at a knot and 0 at its neighbours
 
 // From the warm-up, as for the effects in whitening.stan
