@@ -32,6 +32,11 @@ def on_age(table, rng):
     return table.assign(entry=entry, end=entry + rng.uniform(8, 14, len(table)))
 
 
+def entering_late(table, rng):
+    entry = np.maximum(rng.uniform(-0.5, 4, len(table)), 0)
+    return table.assign(entry=entry, end=entry + rng.uniform(4, 9, len(table)))
+
+
 def switching(table, rng):
     """A risk takes the covariates as they are at the landmark, so nobody switches within the window."""
     switch = rng.uniform(0.2, 1.9, len(table)) + 5 * (rng.random(len(table)) < 0.5)
@@ -75,7 +80,12 @@ class Kind:
         visits = visits.merge(pd.DataFrame({"t": self.times}, dtype=float), how="cross").query("t > entry - 2")
         visits = visits.assign(t=np.maximum(visits.t, visits.entry), limit=np.where(visits.id % 3, -0.4, 0.1))
         visits = visits.drop(columns="entry").drop_duplicates()
-        return {"subjects": table.drop(columns="trials"), "times": visits, "follow_up": "end", "truncate": False}
+        return {
+            "subjects": table.drop(columns="trials"),
+            "times": visits,
+            "follow_up": "end",
+            "truncate": self.model.entry == "marginal",
+        }
 
 
 def surv(terms="value(y)", outcome="years, died"):
@@ -178,9 +188,17 @@ KINDS = {
         LEVELS | NOISE | STRATA | VALUE | {"event.value(y):x": -0.2},
         {"baseline": "cox"},
     ),
-    "age scale, Weibull": Kind(**ON_AGE),
-    "age scale, spline": Kind(**ON_AGE, model_options={"baseline": "spline"}),
-    "age scale, Cox": Kind(**ON_AGE, model_options={"baseline": "cox"}),
+    "age scale, Weibull": Kind(**ON_AGE, model_options={"entry": "conditional"}),
+    "age scale, spline": Kind(**ON_AGE, model_options={"baseline": "spline", "entry": "conditional"}),
+    "age scale, Cox": Kind(**ON_AGE, model_options={"baseline": "cox", "entry": "conditional"}),
+    "losses before entry": Kind(
+        LEVEL,
+        surv(outcome="entry, years, died"),
+        LEVELS | NOISE | VALUE | WEIBULL,
+        design=entering_late,
+        landmark=3,
+        later=5,
+    ),
     "start-stop rows": Kind(
         LEVEL,
         surv("exposed + value(y)", "entry, years, died"),

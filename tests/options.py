@@ -21,6 +21,7 @@ SPLINE = "log(bili) ~ ns(year, 2) * sex + (ns(year, 2) | id)"
 CURVE = jm.Curve(
     "log(bili) ~ a + b * (1 - exp(-exp(c) * year))", {"a": "age + (1 | id)", "b": "1 + (1 | id)", "c": "1"}
 )
+LATE = "Surv(entry, years, death)"
 CAUSES = {cause: f'Surv(years, status == "{cause}") ~ age + value(bili)' for cause in ("death", "transplant")}
 
 
@@ -48,10 +49,20 @@ MODELS = {
     },
     **{
         f"{b}, strata and start-stop rows": _event(
-            "Surv(entry, years, death) ~ exposed + strata(site) + value(bili)", baseline=b, errors="t"
+            "Surv(entry, years, death) ~ exposed + strata(site) + value(bili)",
+            baseline=b,
+            errors="t",
+            entry="conditional" if b == "cox" else "marginal",
         )
         for b in BASELINES
     },
+    "late entry, t effects": _event(f"{LATE} ~ age + value(bili) + slope(bili)", effects="t"),
+    "late entry, spline association": _event(f"{LATE} ~ ns(value(bili), 2) + change(bili, 1)"),
+    "late entry, curve": _event(f"{LATE} ~ a + value(bili)", CURVE),
+    "late entry, changing covariate, two causes": _event(
+        {cause: formula.replace("Surv(", "Surv(entry, ") for cause, formula in CAUSES.items()},
+        "log(bili) ~ year + dose + (1 | id)",
+    ),
     **{f"{b}, murawska priors": pbc_model("effects(bili)", baseline=b, priors="murawska") for b in BASELINES},
     "asar priors": pbc_model(priors="asar", effects="t", errors="t"),
     "own priors": pbc_model(

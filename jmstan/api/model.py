@@ -41,6 +41,7 @@ class JointModel(Specification):
     errors: the same, or "subject-t" for one mixing weight per subject.
     priors: a preset ("default", "asar", "murawska"), or a mapping of names to priors with an optional "preset".
     independent_markers: make the effects of different markers uncorrelated.
+    entry: under delayed entry, "marginal" corrects for those lost before it; "conditional" describes those who entered.
     dates: to read dates as times, such as {"origin": "transplanted", "unit": "years"}; see docs/data.md.
     lab: to read a table with one row for each test and value, such as {"test": "PARAMCD", "value": "AVAL"}.
     """

@@ -120,6 +120,15 @@ class Cohort:
         rank = self.position[self.ids.get_indexer(table["id"])]
         return table.iloc[np.argsort(rank, kind="stable")].reset_index(drop=True)
 
+    def followed_from(self, time: float) -> Cohort:
+        """As if those who entered later had been at risk since then, with the covariates that they entered with."""
+        rows = self.follow_up
+        return replace(
+            self,
+            follow_up=replace(rows, start=np.where(first_rows(rows.subject), np.minimum(rows.start, time), rows.start)),
+            marker_covariates=self.marker_covariates.carried_back(rows.entry),
+        )
+
     def take(self, chosen: Array, until: Array | None = None) -> Cohort:
         """The chosen subjects (repeats allowed), with only what was known of each at `until`."""
         until = np.full(len(chosen), np.inf) if until is None else until

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -69,6 +69,14 @@ class Covariates:
             np.concatenate([np.empty(0, int), *(track.subject[np.isfinite(track.time)] for track in tracks)]),
             np.concatenate([np.empty(0), *(track.time[np.isfinite(track.time)] for track in tracks)]),
         )
+
+    def carried_back(self, until: Array) -> Covariates:
+        """Each subject's first values have always held, if they are known by its time in `until`."""
+        tracks = {
+            name: replace(x, time=np.where(x.varies | ~at_most(x.time, until[x.subject]), x.time, -np.inf))
+            for name, x in self.tracks.items()
+        }
+        return Covariates(self.ids, tracks)
 
     def take(self, chosen: Array, until: Array) -> Covariates:
         tracks = {}

@@ -17,6 +17,7 @@ from jmstan.inference.posterior import Posterior
 from jmstan.inference.result import Result
 from jmstan.inference.ties import check_ties
 from jmstan.model.description import count_cohort, levels_without_events
+from jmstan.model.entry import check_entry
 from jmstan.model.frozen import freeze
 from jmstan.spec.model import Specification
 from jmstan.support.arrays import Parameters
@@ -58,6 +59,7 @@ def prepare(model: Specification, cohort: Cohort, options: FitOptions) -> tuple[
     model, notes = _method(options).adapt(model)
     frozen = freeze(model, cohort)
     check_ties(frozen, cohort, options.trust)
+    check_entry(frozen, cohort)
     notes += levels_without_events(frozen)
     posterior = Posterior.of(frozen, cohort, options.prior_only)
     for note in notes:

@@ -32,7 +32,7 @@ from jmstan.model.transient import Transient
 from jmstan.spec.events import Cause
 from jmstan.spec.model import Specification
 from jmstan.support import limits
-from jmstan.support.arrays import Array
+from jmstan.support.arrays import Array, at_most
 from jmstan.support.errors import InputError, listing
 
 MOST_STRATA = 200
@@ -117,6 +117,19 @@ class FrozenModel:
     def training(self) -> Training:
         assert self.summary is not None
         return self.summary
+
+    @cached_property
+    def origin(self) -> float | None:
+        """The time at which the effects have their distribution. None if they have it at each subject's entry."""
+        return self.training.entry if self.summary and self.model.has_marginal_entry else None
+
+    def late_entrants(self, cohort: Cohort) -> Array:
+        """The subjects whose effects were selected by survival from the origin to their entry."""
+        return np.flatnonzero(~at_most(cohort.follow_up.entry, np.inf if self.origin is None else self.origin))
+
+    def from_origin(self, cohort: Cohort) -> Cohort:
+        """The cohort over all the time whose survival tells of its effects."""
+        return cohort if self.origin is None else cohort.followed_from(self.origin)
 
     @cached_property
     def jumps(self) -> Array:

@@ -73,14 +73,16 @@ class Likelihood:
     def of_survivors(
         cls, frozen: FrozenModel, cohort: Cohort, until: Array, nodes: int, parameters: Parameters
     ) -> Likelihood:
-        """The markers, and survival from entry until the given times."""
+        """The markers, and survival from entry or the origin until the given times."""
+        cohort = frozen.from_origin(cohort)
         survived = Intervals.between(np.column_stack([cohort.follow_up.entry, until]))
         exposures = tuple(hazard.over(cohort, survived, nodes, parameters) for hazard in frozen.hazards)
         return replace(cls.of_markers(frozen, cohort), exposures=exposures)
 
     @classmethod
     def of_outcomes(cls, frozen: FrozenModel, cohort: Cohort, nodes: int, parameters: Parameters) -> Likelihood:
-        """The markers, the follow-up and the events: what a fit uses."""
+        """The markers, the follow-up and the events: what a fit uses, but for the chances of entry in `Entrants`."""
+        cohort = frozen.from_origin(cohort)
         outcomes = [(hazard, hazard.outcomes(cohort)) for hazard in frozen.hazards]
         exposures = tuple(hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes)
         events = tuple(hazard.at(cohort, seen.events, nodes) for hazard, seen in outcomes)

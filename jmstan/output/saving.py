@@ -85,6 +85,7 @@ def _whole_tree(fit: Result, patient_data: bool) -> xr.DataTree:
     tree = draws_tree(fit)
     record = {name: getattr(fit, name) for name in _PLAIN}
     record |= {"model": fit.model.to_dict(), "settings": fit.options.recorded(), "diagnostics": asdict(fit.diagnostics)}
+    record["model"] |= {"entry": fit.model.entry} if fit.model.causes[0].entry else {}
     record["state"] = {
         name: list(map(asdict, getattr(fit.frozen, name))) for name in ("marker_designs", "event_designs", "baselines")
     }
@@ -142,6 +143,8 @@ def _read(path: Path) -> xr.DataTree:
 def _fit(tree: xr.DataTree, make_model: Callable[[Mapping[str, Any]], Specification]) -> Result:
     record = json.loads(_group(tree, "model")["json"].values.tobytes())
     model, state, options = make_model(record["model"]), record["state"], FitOptions(**record["settings"])
+    if model.causes[0].entry and "entry" not in record["model"]:  # stored when there was one likelihood
+        model = replace(model, entry="conditional")
     group = _group(tree, "prior" if options.prior_only else "posterior")
     parameters = {
         name: _by_chain(group[variable]) for variable, name in record["variables"].items() if variable in group

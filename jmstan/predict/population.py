@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,9 @@ from scipy import special, stats
 
 from jmstan.components.families.base import Measurements
 from jmstan.data.cohort import Cohort
+from jmstan.model.entry import Entrants, before_entry, total_hazard
 from jmstan.model.frozen import FrozenModel
+from jmstan.model.scores import effects_at
 from jmstan.model.trajectory import Trajectory
 from jmstan.predict.paths.sampler import covering
 from jmstan.predict.risk import incidences
@@ -20,9 +22,7 @@ from jmstan.support.quadrature import Intervals
 # The least number of points for the effects, over all subjects together.
 POINTS = 2048
 POINTS_AT_ONCE, DRAWS_AT_ONCE = 256, 32
-NODES = 2
-# The normal scores at which the mixing weight of t effects is tabulated.
-_SCORES = np.linspace(-6, 6, 241)
+NODES, ENTRY_NODES = 2, 5
 
 
 @dataclass(frozen=True)
@@ -53,41 +53,58 @@ class Population:
         """By each slot's end: the (arms, slots, causes, draws) incidences and (arms, slots, draws) event-free time."""
         guide, slots, hazards = average_draws(parameters), self.edges.shape[1] - 1, self.frozen.hazards
         risks = np.zeros((len(self.arms), slots, len(hazards), count_draws(parameters)))
-        lived = np.zeros_like(risks[:, :, 0])
+        lived, mass = np.zeros_like(risks[:, :, 0]), np.zeros_like(risks[:, :1, 0])
         for rows, scores in self._scores():
             intervals, widths = Intervals.between(self.edges[rows]), np.diff(self.edges[rows])[:, :, None]
             exposures = [[each.over(arm.take(rows), intervals, NODES, guide) for each in hazards] for arm in self.arms]
+            weighers = [self._weigher(arm.take(rows), guide) for arm in self.arms]
             for span, some, effects in self._effects(scores, parameters):
                 for number, parts in enumerate(exposures):
+                    weights = weighers[number](some, effects)
+                    mass[number, :, span] += weights.sum(axis=(0, 2))
                     steps = [part.cumulative(some, effects, slots) for part in parts]
                     total = np.sum(steps, axis=0)
                     failed = incidences(steps)
-                    risks[number, :, :, span] += np.stack([x.mean(axis=2).sum(axis=0) for x in failed], axis=1)
+                    risks[number, :, :, span] += np.stack([(x * weights).sum(axis=(0, 2)) for x in failed], axis=1)
                     # Exact for a hazard that is constant within the slot.
                     alive = special.exprel(-total)
                     alive[:, 1:] *= 1 - sum(x[:, :-1] for x in failed)
-                    lived[number, :, span] += (alive.mean(axis=2) * widths).sum(axis=0)
-        return risks / len(self.edges), lived.cumsum(axis=1) / len(self.edges)
+                    lived[number, :, span] += ((alive * weights).sum(axis=2) * widths).sum(axis=0)
+        return risks / mass[:, :, None], lived.cumsum(axis=1) / mass
 
     def mean_marker(self, number: int, parameters: Parameters) -> Array:
         """(arms, edges, draws): the mean of a measurement, had everyone stayed event-free."""
         trajectory, count = self.frozen.trajectories[number], self.edges.shape[1]
         means = np.zeros((len(self.arms), count, count_draws(parameters)))
+        mass, guide = np.zeros_like(means[:, :1]), average_draws(parameters)
         is_linear = trajectory.family.is_additive and not trajectory.marker.curve_labels
-        # The effects of a linear marker average to zero.
-        for rows, scores in self._scores(at_zero=is_linear):
+        # The effects of a linear marker average to zero, until survival selects them.
+        for rows, scores in self._scores(at_zero=is_linear and not self._is_selected):
             subject, time = np.arange(len(rows)).repeat(count), self.edges[rows].ravel()
             signals = [trajectory.value(arm.take(rows).marker_covariates, subject, time, time) for arm in self.arms]
+            weighers = [self._weigher(arm.take(rows), guide) for arm in self.arms]
             for span, some, effects in self._effects(scores, parameters):
                 for arm, signal in enumerate(signals):
-                    values = expected_value(trajectory, signal.evaluate(some, effects), some).mean(axis=1)
-                    means[arm, :, span] += values.reshape(len(rows), count, -1).sum(axis=0)
-        return means / len(self.edges)
+                    values, weights = (
+                        expected_value(trajectory, signal.evaluate(some, effects), some),
+                        weighers[arm](some, effects),
+                    )
+                    means[arm, :, span] += (values.reshape(len(rows), count, *values.shape[1:]) * weights).sum(
+                        axis=(0, 2)
+                    )
+                    mass[arm, :, span] += weights.sum(axis=(0, 2))
+        return means / mass
+
+    @property
+    def _is_selected(self) -> bool:
+        return bool(len(self.frozen.late_entrants(self.arms[0])))
 
     def _scores(self, at_zero: bool = False) -> Iterator[tuple[Array, Array]]:
-        """Some subjects at a time, with their (subjects, 1 + effects, points) scores. The first is for the t weight."""
-        each = 1 if at_zero else 2 ** int(np.ceil(np.log2(max(POINTS / len(self.edges), 1))))
-        sobol, step = stats.qmc.Sobol(1 + self.frozen.width, seed=self.seed), max(POINTS_AT_ONCE // each, 1)
+        """Some subjects at a time, with their (subjects, effects, points) scores."""
+        each = (
+            1 if at_zero else 2 ** int(np.ceil(np.log2(max(POINTS * (1 + 3 * self._is_selected) / len(self.edges), 1))))
+        )
+        sobol, step = stats.qmc.Sobol(self.frozen.width, seed=self.seed), max(POINTS_AT_ONCE // each, 1)
         for first in range(0, len(self.order), step):
             rows = self.order[first : first + step]
             # Half a step of Sobol's grid keeps a point off zero.
@@ -96,22 +113,23 @@ class Population:
 
     def _effects(self, scores: Array, parameters: Parameters) -> Iterator[tuple[slice, Parameters, Array]]:
         """Some draws at a time, with the (subjects, effects, points, draws) effects that have these scores."""
-        distribution = self.frozen.effects
         for draws in batches(count_draws(parameters), DRAWS_AT_ONCE):
-            span, some = slice(draws[0], draws[-1] + 1), select_draws(parameters, draws)
-            effects = np.empty((len(scores), self.frozen.width, scores.shape[2], len(draws)))
-            factor, own = np.linalg.cholesky(distribution.covariance(some)), scores[:, 1:]
-            effects[:, : len(distribution)] = np.einsum("dij,njp->nipd", factor, own[:, : len(distribution)])
-            if (df := distribution.df(some)) is not None:
-                logs = np.log(df[:, None] / stats.chi2.isf(special.ndtr(_SCORES), df[:, None])) / 2
-                effects[:, : len(distribution)] *= np.exp(
-                    np.stack([np.interp(scores[:, :1], _SCORES, x) for x in logs], -1)
-                )
-            for drift in self.frozen.drifts:
-                (decay, sd), path = drift.steps(some), np.zeros(1)
-                for k, place in enumerate(range(drift.effects.start, drift.effects.stop)):
-                    effects[:, place] = path = decay[k] * path + sd[k] * own[:, place, :, None]
-            yield span, some, effects
+            some = select_draws(parameters, draws)
+            yield slice(draws[0], draws[-1] + 1), some, effects_at(self.frozen, scores, some)
+
+    def _weigher(self, arm: Cohort, guide: Parameters) -> Callable[[Parameters, Array], Array]:
+        """It gives (subjects, 1, points, draws) weights. After the origin, survival has selected the effects."""
+        entrants = Entrants.of(self.frozen, arm, ENTRY_NODES, guide)
+        exposures = before_entry(self.frozen, arm, ENTRY_NODES, guide) if entrants else ()
+
+        def weigh(parameters: Parameters, effects: Array) -> Array:
+            if not entrants:
+                return np.ones((len(effects), 1, *effects.shape[2:]))
+            return np.exp(-total_hazard(exposures, parameters, effects) - entrants.log_chance(parameters)[:, None])[
+                :, None
+            ]
+
+        return weigh
 
 
 def expected_value(trajectory: Trajectory, linked: Array, parameters: Parameters) -> Array:

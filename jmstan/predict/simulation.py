@@ -59,8 +59,8 @@ def simulate(
     follow_up: the censoring time: one for all, one for each row of `subjects`, or a column of it. A binary
         outcome has none.
     keep_effects: add each subject's true effects to the subject table, as columns named like the effects.
-    truncate: under delayed entry, let the hazard run from time zero, and leave out those who fail before entry.
-        With False it runs from entry and everyone enters, which is the model that `fit` assumes.
+    truncate: under delayed entry, let the hazard run from time zero, or from a fit's first entry, and leave out those
+        who fail before entry. With False it runs from entry and everyone enters, as entry="conditional" assumes.
     """
     fit, model = (model, model.model) if isinstance(model, Result) else (None, model)
     if not _is_table(subjects):
@@ -88,12 +88,13 @@ def simulate(
         frozen = covering(frozen.with_knots(knots), max(exit_time.max(), planned[model.time].max()))
     ordinary = frozen.effects.draw(rng, values, len(cohort))
     effects = np.concatenate([ordinary, *(drift.draw(rng, values, len(cohort)) for drift in frozen.drifts)], axis=1)
-    start = np.zeros(len(cohort)) if truncate else cohort.follow_up.entry
+    start = np.minimum(cohort.follow_up.entry, frozen.origin or 0) if truncate else cohort.follow_up.entry
+    followed = cohort.followed_from(0)
     for hazard in frozen.hazards:
         budget = rng.exponential(size=len(cohort))
         for rows in batches(len(cohort), max(BATCH // (1 + len(frozen.knots) // NODES_BETWEEN_KNOTS), 1)):
             span = start[rows], exit_time[rows]
-            time = _event_times(hazard, cohort.take(rows), values, effects[rows], budget[rows], *span)
+            time = _event_times(hazard, followed.take(rows), values, effects[rows], budget[rows], *span)
             failed = rows[np.isfinite(time)]
             exit_time[failed], cause[failed] = time[np.isfinite(time)], hazard.number
     table = _subject_table(model, cohort, subjects, exit_time, cause, labels)

@@ -31,6 +31,9 @@ def describe_model(model: Specification, with_priors: bool = True) -> str:
             f"           h(t) = h0(t){relative}",
             f"           {baseline.describe()}{by}",
         ]
+    if model.causes[0].entry:
+        whom = "the population at the first entry" if model.entry == "marginal" else "those who enter"
+        lines.append(f"  entry    {model.entry}: the effects' distribution describes {whom}")
     preset, overrides = parse_priors(model.priors)
     lines.append(f"  priors   {'; '.join([preset, *(f'{name}: {prior}' for name, prior in overrides.items())])}")
     return "\n".join(lines if with_priors else lines[:-1])

@@ -32,6 +32,7 @@ class Specification:
     errors: str = "normal"
     priors: str | Mapping[str, str] = "default"
     independent_markers: bool = False
+    entry: str = "marginal"
     dates: Mapping[str, Any] | None = None
     lab: Mapping[str, Any] | None = None
 
@@ -41,6 +42,7 @@ class Specification:
         for name in ("markers", "event", "baseline", "priors", "dates", "lab"):
             object.__setattr__(self, name, copy.deepcopy(getattr(self, name)))
         parse_priors(self.priors)
+        check_names("entry", [self.entry], ("marginal", "conditional"))
         _ = self.id, self.effects_distribution, self.baselines, self.calendar, self.lab_columns
         self._check_markers()
         self._check_causes()
@@ -81,6 +83,11 @@ class Specification:
     @property
     def is_binary(self) -> bool:
         return any(cause.is_binary for cause in self.causes)
+
+    @property
+    def has_marginal_entry(self) -> bool:
+        """Without an association, survival to entry says nothing of the effects, and both likelihoods are one."""
+        return self.entry == "marginal" and any(cause.entry and cause.associations for cause in self.causes)
 
     @cached_property
     def families(self) -> tuple[Family, ...]:

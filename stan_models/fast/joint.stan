@@ -20,12 +20,14 @@ functions {
 }
 data {
   int<lower=1> n; // subjects
+  int<lower=0> n_copies; // of those who enter late; see data/entry.stan
   int<lower=1> q; // effects of each
   #include fast/data/parameters.stan
   #include fast/data/markers.stan
   #include fast/data/hazards.stan
   #include fast/data/whitening.stan
   #include fast/data/drifts.stan
+  #include fast/data/entry.stan
 }
 parameters {
   vector[n_free + n * q + n_drifts * n_cells] u;
@@ -105,12 +107,14 @@ model {
 
   target += drift_terms;
 
+  #include fast/copies.stan
+
   // Each subject's curve parameters, phi = x'beta + a
-  array[n_phi] vector[n] phi;
+  array[n_phi] vector[n + n_copies] phi;
   for (j in 1 : n_phi) {
-    phi[j] = phi_X[j] * theta[phi_beta_at[j]];
+    phi[j] = phi_X[j, original] * theta[phi_beta_at[j]];
     for (r in phi_first_effect[j] : phi_last_effect[j]) {
-      phi[j] += phi_Z[r] .* b[r];
+      phi[j] += phi_Z[r, original] .* all_b[r];
     }
   }
 
@@ -152,13 +156,14 @@ model {
   // Each cause: the log hazard at its events, less the cumulative hazard
   vector[n_values + 1] factors = append_row(theta, 1);
   vector[max(n_functions) ? max_M : 0] from_functions;
+  vector[n_copies] before_entry = rep_vector(0, n_copies); // the copies' cumulative hazards
   for (c in 1 : n_predictors) {
     array[M[c]] int subject = point_subject[c, 1 : M[c]];
 
     // c'omega + eta'm(t): the terms that are constant in time, by subject
-    vector[n] by_subject = constant_columns[c] * (factors[constant_at[c, 1]] .* factors[constant_at[c, 2]]);
+    vector[n + n_copies] by_subject = constant_columns[c] * (factors[constant_at[c, 1]] .* factors[constant_at[c, 2]]);
     for (j in 1 : n_constant_loadings[c]) {
-      by_subject += factors[constant_eta_at[c, j]] * (constant_loadings[c, j] .* b[constant_effect[c, j]]);
+      by_subject += factors[constant_eta_at[c, j]] * (constant_loadings[c, j] .* all_b[constant_effect[c, j]]);
     }
 
     // log h0(t). Without strata it joins the time-varying columns' product, which saves two passes over the points.
@@ -179,15 +184,19 @@ model {
 
     // eta'm(t): the time-varying terms in the effects, in the drifts and in curves
     for (j in 1 : n_varying_loadings[c]) {
-      vector[n] eta_b = factors[varying_eta_at[c, j]] * b[varying_effect[c, j]];
+      vector[n + n_copies] eta_b = factors[varying_eta_at[c, j]] * all_b[varying_effect[c, j]];
       log_hazard += varying_loadings[c, j, 1 : M[c]] .* eta_b[subject];
     }
     for (j in 1 : n_path_terms[c]) {
-      vector[n_cells] w = factors[path_eta_at[c, j]]
-                          * segment(path, (path_drift[c, j] - 1) * n_cells + 1, n_cells);
+      vector[n_cells + n_copy_cells] w = factors[path_eta_at[c, j]] * all_paths[path_drift[c, j]];
       if (path_is_area[c, j]) {
-        vector[n_cells] areas = knot_areas[cell_knot] .* w;
-        w = solve_forwards(rep_vector(-1, n_cells), areas, knot_edges);
+        vector[n_cells] areas = knot_areas[cell_knot] .* w[1 : n_cells];
+        w[1 : n_cells] = solve_forwards(rep_vector(-1, n_cells), areas, knot_edges);
+        if (n_copies) {
+          vector[n_copy_cells] of_copies = knot_areas[copy_cell_knot] .* w[(n_cells + 1) : (n_cells + n_copy_cells)];
+          w[(n_cells + 1) : (n_cells + n_copy_cells)] = solve_forwards(rep_vector(-1, n_copy_cells), of_copies,
+                                                                       copy_knot_edges);
+        }
       }
       for (k in (path_edges[c, j] + 1) : path_edges[c, j + 1]) {
         log_hazard += path_loadings[c, k, 1 : M[c]] .* w[path_cells[c, k, 1 : M[c]]];
@@ -211,9 +220,20 @@ model {
         vector[n_jumps[c]] at_risk = risk_set_sums(log_hazard, entry_point[c], entry_polynomial[c], jump_powers[c],
                                                    risk_upto[c, 1 : n_jumps[c]], n_span_nodes[c], n_entries[c]);
         target += -dot_product(jump_shape[c, 1 : n_jumps[c]], log(jump_rate[c] + at_risk));
+      } else if (n_copies) {
+        int last = M[c] - copy_edges[c, n_copies + 1] + 1;
+        target += -dot_product(weight[c, 1 : last], exp(log_hazard[1 : last]));
+        vector[M[c] - last] log_increments = log_hazard[(last + 1) : M[c]] + log(weight[c, (last + 1) : M[c]]);
+        before_entry += copies_hazards(log_increments, copy_edges[c]);
       } else {
         target += -dot_product(weight[c, 1 : M[c]], exp(log_hazard));
       }
     }
+  }
+
+  // Under delayed entry, divide by each subject's chance of entering, with the effects integrated out.
+  if (n_copies) {
+    vector[n_copies] survived = to_vector(copy_weights) .* exp(-before_entry);
+    target += -sum(log(chance_beyond + to_matrix(survived, n_late, n_each) * rep_vector(1, n_each)));
   }
 }

@@ -44,3 +44,14 @@ vector risk_set_sums(vector log_hazard, array[,] int point, data array[,] vector
   }
   return total;
 }
+
+/**
+ * The cumulative hazards of the late entrants' copies, whose nodes start at `edges`. A node counts for at most
+ * exp(5), which nobody survives, so that the running sum keeps its precision.
+ */
+vector copies_hazards(vector log_increments, array[] int edges) {
+  int n_copies = size(edges) - 1;
+  vector[rows(log_increments) + 1] running = append_row(0, cumulative_sum(exp(fmin(log_increments, 5))));
+  vector[n_copies + 1] reached = running[edges];
+  return reached[2 : (n_copies + 1)] - reached[1 : n_copies];
+}

@@ -13,7 +13,7 @@ from tests.models import QUICK, start_stop, with_parameters
 
 SIZE = 3000
 MARKER = {"y.Intercept": 0.0, "y.sigma": 0.5, "sd(y.Intercept)": 1.0, "event.value(y)": 0.8, "event.exposed": 1.5}
-MODEL = jm.JointModel("y ~ 1 + (1 | id)", "Surv(entry, years, death) ~ exposed + value(y)", "year")
+MODEL = jm.JointModel("y ~ 1 + (1 | id)", "Surv(entry, years, death) ~ exposed + value(y)", "year", entry="conditional")
 ON_AGE = MARKER | {"baseline.shape": 5.0, "baseline.log_rate": -5 * np.log(72)}
 ON_STUDY = MARKER | {"baseline.shape": 1.2, "baseline.log_rate": -2.8}
 

@@ -27,7 +27,8 @@ def stratified():
     visits = visits[visits.year <= visits.id.map(subjects.set_index("id").years)]
     event = "Surv(entry, years, death) ~ age + strata(site) + value(bili)"
     return {
-        b: jm.JointModel(LINE, event, "year", baseline=b).fit(visits, subjects, **QUICK) for b in ("cox", "weibull")
+        b: jm.JointModel(LINE, event, "year", baseline=b, entry="conditional").fit(visits, subjects, **QUICK)
+        for b in ("cox", "weibull")
     }
 
 

@@ -29,7 +29,7 @@ OWN_PRIORS = {"event.age": "cauchy(0, 0.1)", "bili.Intercept": "normal(1, 2)", "
 
 
 def late_entry(terms="value(bili)", markers=LINE, **options):
-    return jm.JointModel(markers, f"Surv(entry, years, death) ~ {terms}", time="year", **options)
+    return jm.JointModel(markers, f"Surv(entry, years, death) ~ {terms}", time="year", entry="conditional", **options)
 
 
 def decay(event, covariates="1", **options):
@@ -68,7 +68,7 @@ COVERED = {
     "nonlinear": {
         "default priors": jm.datasets.perfusion_model(),
         "murawska's priors": jm.datasets.perfusion_model("age", priors="murawska"),
-        "covariates": decay("Surv(entry, years, failure) ~ c + age + a", "age", priors="asar"),
+        "covariates": decay("Surv(entry, years, failure) ~ c + age + a", "age", priors="asar", entry="conditional"),
     },
 }
 CASES = [pytest.param(f"{file}.stan", m, id=f"{file}, {name}") for file in COVERED for name, m in COVERED[file].items()]

@@ -38,7 +38,10 @@ MODELS = {
     "plain walk": pbc_model(markers=f"{LINE} + drift(knots = 1, range = Inf, transient = FALSE)", baseline="piecewise"),
     "t effects, fixed range": pbc_model(markers=f"{LINE} + drift(knots = 4, range = 2)", effects="t"),
     "t errors": pbc_model(markers=f"{LINE} + {ALONE}", errors="t", effects="t"),
-    "entry, Cox": jm.JointModel(DRIFT, "Surv(entry, years, death) ~ exposed + value(bili)", "year", baseline="cox"),
+    "entry, Cox": jm.JointModel(
+        DRIFT, "Surv(entry, years, death) ~ exposed + value(bili)", "year", baseline="cox", entry="conditional"
+    ),
+    "late entry": jm.JointModel(DRIFT, "Surv(entry, years, death) ~ value(bili) + area(bili)", "year", effects="t"),
     "competing risks": jm.JointModel(DRIFT, CAUSES, "year", priors={"bili.transient_range": "uniform(0, 1)"}),
     "two drifts": beside("albumin ~ year + sex + (1 | id) + drift()"),
     "a drift without effects": pbc_model("value(bili)", [DRIFT, "albumin ~ year + drift()"]),
@@ -103,6 +106,6 @@ def test_stan_agrees_with_numpy_up_to_a_constant(name):
 
 
 @pytest.mark.cmdstan
-@pytest.mark.parametrize("name", ["integrals and lags", "two drifts", "t effects, fixed range", "counts"])
+@pytest.mark.parametrize("name", ["integrals and lags", "two drifts", "t effects, fixed range", "counts", "late entry"])
 def test_engines_have_the_same_gradients(name):
     assert_engines_agree(*set_up(name))

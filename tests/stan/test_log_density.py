@@ -11,6 +11,7 @@ from jmstan.components.priors import parse_priors
 from jmstan.data.reading import read_cohort
 from jmstan.inference.nuts.integration import Integrals
 from jmstan.inference.nuts.posterior import StanPosterior
+from jmstan.model.entry import Entrants
 from jmstan.model.frozen import freeze
 from jmstan.model.likelihood import Likelihood
 from jmstan.stan.engines import make_engine
@@ -105,6 +106,8 @@ def log_joint(posterior, parameters, effects):
     jumps = Integrals(posterior, NODES, guide).jumps(parameters, effects, None)
     likelihood = Likelihood.of_outcomes(posterior.frozen, posterior.cohort, NODES, guide)
     total = likelihood.log_joint(parameters | jumps, effects).sum(axis=(0, 1))
+    if entrants := Entrants.of(posterior.frozen, posterior.cohort, NODES, guide):
+        total -= entrants.log_chance(parameters).sum(axis=0)
     # Stan integrates the Cox jumps out: p(data) = p(data | jumps) p(jumps) / p(jumps | data), at any jumps.
     for events in likelihood.events:
         if process := posterior.table.processes.get(events.hazard.prefix):

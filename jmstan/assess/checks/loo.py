@@ -16,6 +16,7 @@ from jmstan.components.baselines import Cox, Piecewise
 from jmstan.components.baselines.base import MOST_CUTS, inner_quantiles
 from jmstan.data.cohort import Cohort, FollowUp
 from jmstan.inference.result import Result
+from jmstan.model.entry import Entrants, before_entry
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.model.likelihood import Likelihood
@@ -193,8 +194,10 @@ def _for_each_subject(fit: Result, parameters: Parameters, compute: Callable[[In
     guide, rng = average_draws(parameters), np.random.default_rng(fit.options.seed)
     with one_blas_thread():
         for rows in batches(len(cohort), SUBJECTS_AT_ONCE):
-            likelihood = Likelihood.of_outcomes(frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide)
-            parts.append(compute(Integrals(likelihood, guide, rng), parameters))
+            given = frozen, cohort.take(rows), max(fit.diagnostics.nodes, 3), guide
+            likelihood, entrants = Likelihood.of_outcomes(*given), Entrants.of(*given)
+            entering = replace(likelihood, exposures=before_entry(*given) if entrants else (), events=())
+            parts.append(compute(Integrals(likelihood, entering, entrants, guide, rng), parameters))
     return np.concatenate(parts, axis=1)
 
 
@@ -203,17 +206,21 @@ class Integrals:
     """Subjects' log densities with their effects integrated out, and the Monte Carlo variance of each."""
 
     likelihood: Likelihood
+    entering: Likelihood  # of the markers, and of survival to a late entry
+    entrants: Entrants | None
     guide: Parameters
     rng: np.random.Generator
 
     def joint(self, chosen: Array, parameters: Parameters) -> tuple[Array, Array]:
-        return self._densities(self.likelihood.subset(chosen), parameters)
+        return self._densities(self.likelihood, chosen, parameters)
 
     def markers(self, chosen: Array, parameters: Parameters) -> tuple[Array, Array]:
-        return self._densities(replace(self.likelihood, exposures=(), events=()).subset(chosen), parameters)
+        return self._densities(self.entering, chosen, parameters)
 
-    def _densities(self, likelihood: Likelihood, parameters: Parameters) -> tuple[Array, Array]:
-        return subject_densities(likelihood, propose(likelihood, self.guide), parameters, self.rng)
+    def _densities(self, whole: Likelihood, chosen: Array, parameters: Parameters) -> tuple[Array, Array]:
+        part = whole.subset(chosen)
+        densities, variance = subject_densities(part, propose(part, self.guide), parameters, self.rng)
+        return densities - (self.entrants.log_chance(parameters)[chosen] if self.entrants else 0), variance
 
 
 def _corrected_densities(integrals: Integrals, parameters: Parameters) -> Array:

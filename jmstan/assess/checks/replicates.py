@@ -8,6 +8,7 @@ import pandas as pd
 from jmstan.assess.validation.product_limit import incidence, tied
 from jmstan.data.cohort import Cohort, FollowUp
 from jmstan.inference.result import Result
+from jmstan.model.entry import draw_entrants
 from jmstan.support.arrays import Array, Parameters, average_draws, batches, select_draws, spread
 from jmstan.support.quadrature import Intervals
 
@@ -44,8 +45,7 @@ def _replicate_events(
 ) -> tuple[Array, Array]:
     """(subjects, draws) times and causes, with the cumulative hazards linear between the grid's times."""
     edges = np.maximum(grid, cohort.follow_up.entry[:, None])
-    paths = [drift.draw(rng, parameters, len(cohort)) for drift in fit.frozen.drifts]
-    effects = np.concatenate([fit.frozen.effects.draw(rng, parameters, len(cohort)), *paths], axis=1)
+    effects = draw_entrants(fit.frozen, cohort, parameters, rng)
     guide, times = average_draws(parameters), []
     for hazard in fit.frozen.hazards:
         with np.errstate(all="ignore"):

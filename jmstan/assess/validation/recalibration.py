@@ -7,6 +7,7 @@ the new subjects' likelihood with their effects integrated out. The new data inf
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +24,7 @@ from jmstan.data.sources import Source, Visits
 from jmstan.data.training import numeric_columns
 from jmstan.inference.draws import Draws
 from jmstan.inference.result import Result
+from jmstan.model.entry import Entrants
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.model.likelihood import Likelihood
@@ -183,6 +185,15 @@ class _Particles(NamedTuple):
             return special.logsumexp(np.fmax(joint, -np.inf), axis=1).sum(axis=0)
 
 
+class _Entered(NamedTuple):
+    """The likelihood is divided by the late entrants' chances of entry."""
+
+    entrants: Entrants
+
+    def log_likelihood(self, parameters: Parameters) -> Array:
+        return -self.entrants.log_chance(parameters).sum(axis=0)
+
+
 def _log_outcome(likelihood: Likelihood, parameters: Parameters, effects: Array) -> Array:
     survived = sum((part.cumulative(parameters, effects)[:, 0] for part in likelihood.exposures), np.zeros(1))
     return sum(part.event_terms(parameters, effects) for part in likelihood.events) - survived
@@ -204,7 +215,8 @@ def _sample(
     """Draws from the posterior at the fit's mean, each moved by one Newton step to suit its own draw of the fit."""
     frozen = covering(fit.frozen, cohort.follow_up.exit.max())
     rng, guide, update = np.random.default_rng(seed), average_draws(parameters), _Update(frozen.hazards, kinds)
-    likelihood = Likelihood.of_outcomes(frozen, cohort, max(fit.diagnostics.nodes, 4), guide)
+    nodes = max(fit.diagnostics.nodes, 4)
+    likelihood = Likelihood.of_outcomes(frozen, cohort, nodes, guide)
     # A Cox baseline has no jump at a new event's time. Any jump of the stratum serves, as its size is only a factor.
     events = tuple(replace(part, points=replace(part.points, time=0 * part.points.time)) for part in likelihood.events)
     likelihood, mode = replace(likelihood, events=events), update.prior[0]
@@ -212,9 +224,12 @@ def _sample(
         updated = update.applied(guide, mode[:, None])
         proposal = propose(likelihood, updated)
         update = update.centred(likelihood, proposal, guide)
-        loss = partial(
-            _loss, update, list(_particles(likelihood, proposal, updated, PARTICLES_AT_THE_MEAN, rng)), guide
-        )
+        entered = [_Entered(entrants)] if (entrants := Entrants.of(frozen, cohort, nodes, updated)) else []
+        parts: list[_Particles | _Entered] = [
+            *_particles(likelihood, proposal, updated, PARTICLES_AT_THE_MEAN, rng),
+            *entered,
+        ]
+        loss = partial(_loss, update, parts, guide)
         mode = optimize.minimize(loss, mode, method="BFGS", jac="3-point").x
     gradient = partial(optimize.approx_fprime, f=loss, epsilon=STEP)
     information = np.atleast_2d(optimize.approx_fprime(mode, gradient, 10 * STEP))
@@ -226,13 +241,14 @@ def _sample(
 
     update, scores = update.centred(likelihood, proposal, parameters), np.zeros((len(mode), count_draws(parameters)))
     nudged = [update.applied(parameters, x[:, None]) for x in (mode, *(mode + STEP * np.eye(len(mode))))]
-    for part in _particles(likelihood, proposal, nudged[0], PARTICLES_BY_DRAW, rng):
+    by_draw: Iterable[_Particles | _Entered] = _particles(likelihood, proposal, nudged[0], PARTICLES_BY_DRAW, rng)
+    for part in itertools.chain(by_draw, entered):
         first, *others = map(part.log_likelihood, nudged)
         scores += (np.array(others) - first) / STEP
     return update, mode[:, None] + noise + root @ root.T @ (scores - scores.mean(axis=1, keepdims=True))
 
 
-def _loss(update: _Update, parts: Iterable[_Particles], guide: Parameters, values: Array) -> float:
+def _loss(update: _Update, parts: Iterable[_Particles | _Entered], guide: Parameters, values: Array) -> float:
     (mean, sd), parameters = update.prior, update.applied(guide, values[:, None])
     return float((((values - mean) / sd) ** 2).sum() / 2 - sum(part.log_likelihood(parameters)[0] for part in parts))
 

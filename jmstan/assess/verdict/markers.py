@@ -9,6 +9,7 @@ from jmstan.assess.validation.coverage import NOMINAL, Coverage, later_values
 from jmstan.assess.verdict import remedies
 from jmstan.assess.verdict.finding import Departure, Finding, rounded, strongest
 from jmstan.inference.result import Result
+from jmstan.model.entry import draw_entrants
 from jmstan.support.arrays import Array, first_rows, last_rows, spread
 
 # What is negligible, however sure: a correlation; a bias, in SDs of the error; the excess of `_tails` that a t with
@@ -68,7 +69,7 @@ def error_tails(fit: Result, number: int, errors: Errors) -> Iterator[Finding]:
 
 def effect_tails(fit: Result, sample: Sample, rng: np.random.Generator) -> Iterator[Finding]:
     distribution, parameters = fit.frozen.effects, sample.parameters
-    both = sample.effects, distribution.draw(rng, parameters, len(sample.cohort))
+    both = sample.effects, draw_entrants(fit.frozen, sample.cohort, parameters, rng)
     sizes = [np.sqrt(distribution.distance(parameters, effects)[0][:, 0]) for effects in both]
     yield Finding(
         strongest([Departure.of(np.arange(len(sample.cohort)), _tails(*sizes), TAILS)])[1],
@@ -119,12 +120,17 @@ def mean_over_time(fit: Result, number: int, errors: Errors) -> Iterator[Finding
 
 
 def mean_drift(fit: Result, number: int, errors: Errors, sample: Sample) -> Iterator[Finding]:
-    """Drifts can make up for a wrong mean. Over everyone who entered, survivor or not, they should average zero."""
+    """Drifts can make up for a wrong mean. Over everyone who entered, survivor or not, they should average zero,
+    but for what selection by late entry explains."""
     trajectory, everyone = fit.frozen.trajectories[number], np.arange(len(sample.cohort))
     if not trajectory.drift:
         return
     times = [np.median(errors.time[rows]) for rows in errors.periods(PERIODS)]
-    paths = [trajectory.drift.value(everyone, np.full(len(everyone), time)).evaluate(sample.effects) for time in times]
+    values = [trajectory.drift.value(everyone, np.full(len(everyone), time)) for time in times]
+    paths = [value.evaluate(sample.effects) for value in values]
+    if len(fit.frozen.late_entrants(sample.cohort)):
+        expected = draw_entrants(fit.frozen, sample.cohort, sample.parameters, np.random.default_rng(fit.options.seed))
+        paths = [path - value.evaluate(expected).mean() for path, value in zip(paths, values, strict=True)]
     noise = errors.scale.mean() if trajectory.family.is_additive else 1.0
     place, p_value = strongest(
         [Departure.of(everyone, x.mean(axis=(1, 2)), BIAS * np.hypot(x.std(), noise), either_side=True) for x in paths]

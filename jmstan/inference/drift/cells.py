@@ -32,12 +32,16 @@ class Cells:
 
     @classmethod
     def of(cls, frozen: FrozenModel, cohort: Cohort) -> Cells:
+        last = cohort.follow_up.exit.copy()
+        for visits in cohort.markers if frozen.drifts else ():
+            np.maximum.at(last, visits.measurements.subject, visits.time)
+        return cls.until(frozen, last)
+
+    @classmethod
+    def until(cls, frozen: FrozenModel, time: Array) -> Cells:
         if not frozen.drifts:
             return cls(np.empty(0, int), np.empty(0))
-        last = cohort.follow_up.exit.copy()
-        for visits in cohort.markers:
-            np.maximum.at(last, visits.measurements.subject, visits.time)
-        return cls(frozen.drifts[0].needed(last), frozen.drifts[0].gaps)
+        return cls(frozen.drifts[0].needed(time), frozen.drifts[0].gaps)
 
     def __len__(self) -> int:
         return len(self.knot)
@@ -65,7 +69,9 @@ class Cells:
     def areas(self) -> Array:
         return (self.gaps + np.append(self.gaps, 0)[1:]) / 2
 
-    def terms(self, path: PathSignal) -> Terms:
+    def terms(self, path: PathSignal, more: Cells | None = None) -> Terms:
+        """`more` are the cells of further subjects, which follow these."""
+        index = np.vstack([self.index, len(self) + more.index]) if more else self.index
         loadings = path.loadings.copy()
         loadings.eliminate_zeros()
         if is_area := np.diff(loadings.indptr).max(initial=0) > 2:
@@ -75,5 +81,5 @@ class Cells:
         term, point = ranges(0 * loadings.indptr[1:], np.diff(loadings.indptr))
         shape = (max(term.max(initial=0) + 1, 2), len(path.subject))
         cells, weights = np.zeros(shape, int), np.zeros(shape)
-        cells[term, point], weights[term, point] = self.index[path.subject[point], loadings.indices], loadings.data
+        cells[term, point], weights[term, point] = index[path.subject[point], loadings.indices], loadings.data
         return Terms(cells, weights, bool(is_area))

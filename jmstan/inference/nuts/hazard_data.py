@@ -8,6 +8,7 @@ import numpy as np
 from jmstan.components.baselines.cox import Cox
 from jmstan.data.cohort import Cohort
 from jmstan.inference.drift.cells import Cells
+from jmstan.inference.nuts.entry_data import Copies
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.model.predictor import FunctionTerm, Predictor
@@ -31,19 +32,30 @@ _ONE = ""  # the coefficient of a function's argument
 
 
 def hazard_data(frozen: FrozenModel, cohort: Cohort, table: ParameterTable, nodes: int, parameters: Parameters) -> Data:
-    parts = [part for hazard in frozen.hazards for part in _cause(frozen, hazard, cohort, table, nodes, parameters)]
-    return schema_of(FAST).padded({name: [part[name] for part in parts] for name in parts[-1]}, {"n": len(cohort)})
+    copies, followed = Copies.of(frozen, cohort, nodes, parameters), frozen.from_origin(cohort)
+    parts = [
+        part for each in frozen.hazards for part in _cause(frozen, each, followed, copies, table, nodes, parameters)
+    ]
+    ragged = {name: [part[name] for part in parts] for name in parts[-1]}
+    return schema_of(FAST).padded(ragged, {"n": len(cohort), "n_copies": len(copies)}) | copies.data(frozen)
 
 
 def _cause(
-    frozen: FrozenModel, hazard: Hazard, cohort: Cohort, table: ParameterTable, count: int, parameters: Parameters
+    frozen: FrozenModel,
+    hazard: Hazard,
+    cohort: Cohort,
+    copies: Copies,
+    table: ParameterTable,
+    count: int,
+    parameters: Parameters,
 ) -> Iterator[Data]:
     """The predictors of its functions' arguments, and then its own."""
     outcomes = hazard.outcomes(cohort)
     events, nodes = outcomes.events, hazard.nodes(cohort, outcomes.periods, count, parameters)
-    points = Points(*(np.concatenate([getattr(events, f.name), getattr(nodes, f.name)]) for f in fields(Points)))
+    earlier = copies.nodes(hazard)
+    points = Points(*(np.concatenate([getattr(x, f.name) for x in (events, nodes, earlier)]) for f in fields(Points)))
     order = np.argsort(points.subject, kind="stable")
-    predictor = hazard.at(cohort, points.take(order), count).predictor.take(np.argsort(order), points.subject)
+    predictor = hazard.at(copies.cohort, points.take(order), count).predictor.take(np.argsort(order), points.subject)
     data = {
         "n_events": len(events),
         "M": len(points),
@@ -51,7 +63,8 @@ def _cause(
         "n_strata": len(hazard.strata),
         "n_basis": len(hazard.baseline.rows()),
         "point_subject": points.subject + 1,
-        "weight": np.r_[np.zeros(len(events)), nodes.weight],
+        "weight": np.r_[np.zeros(len(events)), nodes.weight, earlier.weight],
+        "copy_edges": np.searchsorted(earlier.subject, len(cohort) + np.arange(len(copies) + 1)) + 1,
         "basis": hazard.baseline.basis(points.time),
         "stratum": points.stratum + 1 if len(hazard.strata) > 1 else [],
         "baseline_at": np.transpose([list(map(table.position, names)) for names in hazard.baseline_names]),
@@ -59,7 +72,8 @@ def _cause(
     cells = Cells.of(frozen, cohort)
 
     def terms(each: Predictor) -> Data:
-        return _terms(each, table, len(cohort)) | _curves(frozen, each, table) | _paths(frozen, each, table, cells)
+        paths = _paths(frozen, each, table, cells, copies.cells)
+        return _terms(each, table, len(copies.cohort)) | _curves(frozen, each, table) | paths
 
     no_baseline = {"baseline": option_number("baseline", "linear_baseline"), "n_strata": 1, "n_basis": 1}
     no_baseline |= dict.fromkeys(["basis", "stratum", "baseline_at"], ())  # type: ignore[arg-type]
@@ -132,8 +146,8 @@ def _curves(frozen: FrozenModel, predictor: Predictor, table: ParameterTable) ->
     return terms | {"n_curve_terms": len(links)}
 
 
-def _paths(frozen: FrozenModel, predictor: Predictor, table: ParameterTable, cells: Cells) -> Data:
-    terms, drifts = [cells.terms(path) for _, path in predictor.paths], [drift.effects for drift in frozen.drifts]
+def _paths(frozen: FrozenModel, predictor: Predictor, table: ParameterTable, cells: Cells, more: Cells) -> Data:
+    terms, drifts = [cells.terms(path, more) for _, path in predictor.paths], [drift.effects for drift in frozen.drifts]
     return {
         "n_path_terms": len(terms),
         "path_eta_at": [_position(table, name) for name, _ in predictor.paths],

@@ -10,6 +10,7 @@ from jmstan.components.baselines.cox import Cox
 from jmstan.inference.diagnostics import QUADRATURE
 from jmstan.inference.options import MOST_NODES
 from jmstan.inference.posterior import Posterior
+from jmstan.model.entry import Entrants
 from jmstan.model.hazard import HazardAt
 from jmstan.support.arrays import Array, Parameters, by_draws, select_draws, spread
 from jmstan.support.quadrature import Nodes
@@ -29,7 +30,7 @@ class Integrals:
 
     @cached_property
     def exposures(self) -> list[HazardAt]:
-        cohort, hazards = self.posterior.cohort, self.posterior.frozen.hazards
+        cohort, hazards = self.posterior.frozen.from_origin(self.posterior.cohort), self.posterior.frozen.hazards
         return [hazard.over(cohort, hazard.outcomes(cohort).periods, self.nodes, self.guide) for hazard in hazards]
 
     def jumps(self, parameters: Parameters, effects: Array, rng: np.random.Generator | None) -> dict[str, Array]:
@@ -48,7 +49,7 @@ class Integrals:
         return result
 
     def total(self, parameters: Parameters, effects: Array) -> Array:
-        """The sum of all cumulative hazards and event terms, by draw, with the sign of the log likelihood."""
+        """By draw, the log likelihood's terms that use nodes: cumulative hazards, events and chances of entry."""
         total = np.zeros(effects.shape[3])
         for exposure in self.exposures:
             chunks = _chunks(exposure, parameters, effects)
@@ -56,6 +57,8 @@ class Integrals:
             hazard, cohort = exposure.hazard, self.posterior.cohort
             at_events = hazard.at(cohort, hazard.outcomes(cohort).events, self.nodes)
             total += at_events.log_hazard(parameters, effects).sum(axis=(0, 1))
+        if entrants := Entrants.of(self.posterior.frozen, self.posterior.cohort, self.nodes, self.guide):
+            total -= entrants.log_chance(parameters).sum(axis=0)
         return total
 
     def error(self, parameters: Parameters, effects: Array) -> float:

@@ -1,4 +1,5 @@
-// Hazards, one for each cause. Each is evaluated at its event times, and then at its quadrature nodes.
+// Hazards, one for each cause. Each is evaluated at its event times, then at its quadrature nodes, and last at
+// those of any copies (entry.stan).
 // An association that stands inside a function is a predictor too, at the same points, with a baseline of zero. It
 // comes just before its cause. Arrays are padded to the largest predictor.
 int<lower=1> n_predictors;
@@ -7,6 +8,7 @@ array[n_predictors] int<lower=0> M; // points
 int<lower=1> max_M;
 array[n_predictors, max_M] int point_subject;
 array[n_predictors] vector[max_M] weight;
+array[n_predictors, n_copies + 1] int copy_edges; // each copy's first among the copies' nodes
 
 // log h0(t) = basis(t) . coefficients, with one set of coefficients for each stratum
 array[n_predictors] int baseline; // see functions/baselines.stan
@@ -22,7 +24,7 @@ array[n_predictors, max_basis, max_strata] int baseline_at;
 // c'omega + eta * (x'alpha + d'b), multiplied out. Terms that are constant in time are held by subject,
 // and the others by point. A column's coefficient is a product of two entries of theta: omega * 1, or eta * alpha.
 int<lower=1> max_constant;
-array[n_predictors] matrix[n, max_constant] constant_columns;
+array[n_predictors] matrix[n + n_copies, max_constant] constant_columns;
 array[n_predictors, 2, max_constant] int constant_at;
 int<lower=1> max_varying;
 array[n_predictors] matrix[max_M, max_varying] varying_columns;
@@ -31,7 +33,7 @@ array[n_predictors, 2, max_varying] int varying_at;
 // A loading multiplies eta * b.
 array[n_predictors] int<lower=0> n_constant_loadings;
 int<lower=1> max_constant_loadings;
-array[n_predictors, max_constant_loadings] vector[n] constant_loadings;
+array[n_predictors, max_constant_loadings] vector[n + n_copies] constant_loadings;
 array[n_predictors, max_constant_loadings] int constant_eta_at;
 array[n_predictors, max_constant_loadings] int constant_effect;
 array[n_predictors] int<lower=0> n_varying_loadings;

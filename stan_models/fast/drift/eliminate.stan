@@ -13,7 +13,7 @@ for (d in 1 : n_drifts) {
   int k = drift_marker[d];
   real reach = drift_range_at[d] ? theta[drift_range_at[d]] : fixed_range[d];
   decay[d] = exp(-knot_gaps / reach);
-  step_precision[d] = (-2 / (reach * square(theta[drift_at[d]]))) ./ expm1(-2 * knot_gaps / reach);
+  step_precision[d] = step_precisions(knot_gaps, theta[drift_at[d]], reach);
   vector[n_knots] at_knots = to_vector(knot_edges[2 : (n_knots + 1)]) - to_vector(knot_edges[1 : n_knots]);
   drift_terms += 0.5 * dot_product(at_knots, log(step_precision[d]));
 

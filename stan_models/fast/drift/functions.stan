@@ -2,6 +2,11 @@
 // unit lower bidiagonal. Each step serves all subjects at one knot; data/drifts.stan explains the cells.
 // Callers name their vectors first, as inlining repeats an expression at every use and in every declared size.
 
+/** Of the walk's Gaussian steps over these gaps, given the value before each. */
+vector step_precisions(vector gaps, real omega, real reach) {
+  return (-2 / (reach * square(omega))) ./ expm1(-2 * gaps / reach);
+}
+
 /** D, from the precision's diagonal and the entries that tie each cell to the one before. */
 vector path_pivots(vector on_diagonal, vector before, array[] int edges) {
   vector[rows(before)] pivots = on_diagonal;
