@@ -34,6 +34,7 @@ class Row:
     markers: tuple[jm.Marker, ...]
     baseline: str = "weibull"
     is_quarterly: bool = False
+    is_from_year_one: bool = False  # the renal cohort has only grafts that lasted a year
 
     @property
     def model(self) -> jm.JointModel:
@@ -41,7 +42,8 @@ class Row:
         if self.cohort == "pbc":
             event, clock = f"Surv(years, death) ~ trt + age + {values}", "year"
         else:
-            event, clock = f"Surv(fuyears, failure) ~ age + weight + {values}", "years"
+            entry = "entry, " * self.is_from_year_one
+            event, clock = f"Surv({entry}fuyears, failure) ~ age + weight + {values}", "years"
         return jm.JointModel(list(self.markers), event, clock, baseline=self.baseline)
 
     def tables(self) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
@@ -51,11 +53,17 @@ class Row:
         visits = {m.name: pd.read_csv(SHARED / "data" / f"renal_{FILES[m.name]}.csv.gz") for m in self.markers}
         if self.is_quarterly:
             visits = {"gfr": quarterly(visits["gfr"])}
-        return visits, pd.read_csv(SHARED / "data" / "renal_subjects.csv")
+        return visits, pd.read_csv(SHARED / "data" / "renal_subjects.csv").assign(entry=1.0)
 
 
 def renal(response: str, drift: str = "drift()", **options: str) -> jm.Marker:
     return jm.Marker(" + ".join(filter(None, [f"{response} ~ years + (years | id)", drift])), **options)
+
+
+def recovering(response: str, years: float) -> jm.Marker:
+    """With each subject's recovery from the operation, at the pace of the cohort's mean."""
+    terms = f"years + exp(-years / {years})"
+    return jm.Marker(f"{response} ~ {terms} + ({terms} | id) + drift()")
 
 
 GFR, HAEMATOCRIT = renal("log(gfr)"), renal("haematocrit")
@@ -74,6 +82,18 @@ ROWS = {
     "gfr-ns-no-drift": Row("renal", (jm.Marker("log(gfr) ~ ns(years, 3) + (ns(years, 3) | id)"),)),
     "haematocrit-no-drift": Row("renal", (renal("haematocrit", ""),)),
     "bilirubin-no-drift": Row("pbc", (jm.Marker(BILIRUBIN),)),
+}
+# These followed, as check_model() fails the straight mean of the rows above.
+RECOVERING = recovering("log(gfr)", 0.02), recovering("haematocrit", 0.2)
+CLEARING = jm.Marker(
+    "proteinuria ~ years + exp(-years / 0.01) + (years | id) + drift(transient = FALSE)", family="bernoulli"
+)
+ROWS |= {
+    "gfr-recovery": Row("renal", RECOVERING[:1], is_from_year_one=True),
+    "gfr-mean-recovery": Row("renal", (renal("log(gfr)", "exp(-years / 0.02) + drift()"),), is_from_year_one=True),
+    "gfr-from-year-one": Row("renal", (GFR,), is_from_year_one=True),
+    "haematocrit-recovery": Row("renal", RECOVERING[1:], is_from_year_one=True),
+    "three-recovery": Row("renal", (*RECOVERING, CLEARING), is_from_year_one=True),
 }
 
 
@@ -104,7 +124,9 @@ def run_fold(row: Row, number: int) -> dict:
     tables, landmarks, start = row.tables(), LANDMARKS[row.cohort], time.process_time()
     fit = row.model.fit(*among(*tables, folds.index[folds != number]), **SHORT, cores=1, progress=False)
     seconds, test = time.process_time() - start, among(*tables, folds.index[folds == number])
-    predictions = fit.evaluate(*test, landmark=landmarks, horizon=HORIZON, censoring="kaplan-meier").predictions
+    # The units are known to be right, so a graft that outlasts all training ones at its GFR still gets its risk.
+    asked = {"landmark": landmarks, "horizon": HORIZON, "trust": list(test[0])}
+    predictions = fit.evaluate(*test, **asked, censoring="kaplan-meier").predictions
     return {
         "predictions": predictions[["model", "id", "landmark", "risk", "flag"]].to_dict("list"),
         "covered": [covered(fit, *test, landmark) if "gfr" in test[0] else [] for landmark in landmarks],
