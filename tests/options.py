@@ -57,7 +57,7 @@ MODELS = {
         for b in BASELINES
     },
     "late entry, t effects": _event(f"{LATE} ~ age + value(bili) + slope(bili)", effects="t"),
-    "late entry, spline association": _event(f"{LATE} ~ ns(value(bili), 2) + change(bili, 1)"),
+    "late entry, spline association": _event(f"{LATE} ~ ns(value(bili), 2) + change(bili, window = 1)"),
     "late entry, curve": _event(f"{LATE} ~ a + value(bili)", CURVE),
     "late entry, changing covariate, two causes": _event(
         {cause: formula.replace("Surv(", "Surv(entry, ") for cause, formula in CAUSES.items()},
