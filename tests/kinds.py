@@ -65,6 +65,12 @@ class Kind:
         return jm.JointModel(self.markers, self.event, "t", **self.model_options)
 
     @property
+    def exact(self):
+        """`source` with the events' own times in `years`, where the model only has intervals."""
+        has_intervals = self.model.has_intervals
+        return replace(self.source, event=self.event.replace(INTERVAL, "years, died")) if has_intervals else self.source
+
+    @property
     def source(self):
         """The model to simulate from: with a Weibull baseline if the truth has one, which the others can follow."""
         is_weibull = any("shape" in name for name in self.truth)
@@ -109,6 +115,7 @@ def before(method, event="Surv(years, died) ~ x + a + b", truth=WEIBULL, **more)
 
 
 BENT = "ns(value(y), knots=0.5, Boundary.knots=c(-1, 2.5))"
+INTERVAL = 'lo, hi, type = "interval2"'
 BINARY = {"event": "died ~ x + a + b", "truth": {"event.Intercept": -0.3}, "model_options": {}, "horizon": 1}
 STRATA = {
     "baseline.log_rate[a]": -3.4,
@@ -174,6 +181,7 @@ KINDS = {
         {**LINES, **NOISE, "event.x": 0.5, f"event.{BENT}[1]": 1.0, f"event.{BENT}[2]": 2.5, **WEIBULL}
         | {"event.change(y, window=2)": 0.5},
     ),
+    "intervals": Kind(LEVEL, surv(outcome=INTERVAL), LEVELS | NOISE | VALUE | WEIBULL, times=(0, 1, 2, 4, 6, 8)),
     "gamma": family("gamma", {"y.shape": 6.0}),
     "beta": family("beta", {"y.precision": 20.0}),
     "ordinal": family("ordinal", {"y.cut[1|2]": 1.0, "y.cut[2|5]": 2.5, "sd(y.Intercept)": 1.5}, levels=(0, 1, 2, 5)),

@@ -47,6 +47,13 @@ def rich_pbc(count=60):
     return visits, subjects
 
 
+def inspected_yearly(subjects):
+    """With each death only known to its year, (lo, hi], but for every fifth subject's."""
+    hidden = (subjects.death == 1) & (subjects.id % 5 > 0)
+    lo = subjects.years.mask(hidden, np.floor(subjects.years))
+    return subjects.assign(lo=lo, hi=(lo + hidden).where(subjects.death == 1))
+
+
 def start_stop(subjects):
     """Each subject's follow-up cut at `switch`, where the covariate `exposed` turns on."""
     cut = subjects[(subjects.entry < subjects.switch) & (subjects.switch < subjects.years)]

@@ -3,7 +3,7 @@
 import itertools
 
 import jmstan as jm
-from tests.models import LINE, pbc_model, rich_pbc, start_stop
+from tests.models import LINE, inspected_yearly, pbc_model, rich_pbc, start_stop
 
 BASELINES = ("weibull", "piecewise", "spline", "cox")
 ASSOCIATIONS = (
@@ -23,6 +23,7 @@ CURVE = jm.Curve(
 )
 LATE = "Surv(entry, years, death)"
 CAUSES = {cause: f'Surv(years, status == "{cause}") ~ age + value(bili)' for cause in ("death", "transplant")}
+INTERVALS = 'Surv(lo, hi, type = "interval2")'
 
 
 def _event(formula, markers=LINE, **options):
@@ -108,6 +109,11 @@ MODELS = {
     "windows": pbc_model(
         "change(bili, window = 1) + area(bili, window = 2, lag = 0.5) + average(bili, window = 3)", SPLINE
     ),
+    **{
+        f"{b}, intervals": _event(f"{INTERVALS} ~ age + strata(site) + {terms}", baseline=b)
+        for b, terms in {"weibull": "value(bili)", "piecewise": "ns(value(bili), 2)", "spline": "effects(bili)"}.items()
+    },
+    "left censoring": _event('Surv(years, death, type = "left") ~ value(bili)'),
     "offset": pbc_model("value(bili) + offset(log(switch))"),
     "offset that changes, Cox": pbc_model("offset(pmax(year - switch, 0) / 5)", baseline="cox"),
     "gamma": _second("albumin ~ year + (year | id)", family="gamma"),
@@ -126,4 +132,5 @@ MODELS = {
 
 def tables_for(model, count):
     visits, subjects = rich_pbc(count)
+    subjects = inspected_yearly(subjects)
     return visits, start_stop(subjects) if model.causes[0].entry else subjects

@@ -55,7 +55,7 @@ def standardise(
         population = Population.of(fit.frozen, cohorts, edges, average_draws(parameters), effort.seed)
         risks, means = _outcomes(fit, population, cases, grid, parameters)
         markers = list(_markers(fit, population, cases, grid, parameters))
-    clock = "time since entry" if origin is None else model.time if markers else str(model.causes[0].exit)
+    clock = "time since entry" if origin is None else model.time if markers else model.clock
     notes = _notes(model, len(begin), list(arms.columns), origin)
     tables = tabulate(arms, asked, risks, means, markers)
     return Standardised(**tables, by=tuple(arms.columns), clock=clock, start=zero, notes=notes)
@@ -68,7 +68,7 @@ def _check_question(model: Specification, times: Array, start: float) -> None:
         raise InputError("A binary outcome has no time. Its probability is the risk at times=1.")
     if (times <= start).any():
         raise InputError(
-            f"times must lie after the start, {start:.4g}, as they are on the clock of {model.causes[0].exit}. Choose "
+            f"times must lie after the start, {start:.4g}, as they are on the clock of {model.clock}. Choose "
             f'another with start=; start="{ENTRY}" counts them from each subject\'s own entry.'
         )
 
@@ -79,7 +79,7 @@ def _subject_table(model: Specification, subjects: Source) -> pd.DataFrame:
         subjects = as_frame(subjects)
         if model.id not in (*subjects.columns, *subjects.index.names):
             subjects = subjects.assign(**{model.id: np.arange(1, len(subjects) + 1)})
-    table = open_tables(model, None, subjects, optional=names_in(model.causes[0].exit))[1]
+    table = open_tables(model, None, subjects, optional=names_in(*model.causes[0].ends))[1]
     assert table is not None
     needed = names_in(*model.marker_covariates, *model.event_covariates, *filter(None, [model.causes[0].entry]))
     return table.loc[:, table.columns.isin([model.id, *needed]) & (table.columns != model.time)].drop_duplicates()

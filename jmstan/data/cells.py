@@ -97,7 +97,7 @@ class CellReader:
         is_status = name in names_in(*(cause.status for cause in causes))
         if is_status and use.comparisons:
             check_status_values(name, values, ids)
-        is_judged = self.layout is None or is_status or name in names_in(causes[0].exit)
+        is_judged = self.layout is None or is_status or name in names_in(*causes[0].ends)
         if is_judged and not isinstance(values, pd.Categorical) and not use.levels:
             check_missing_codes(name, values, ids, name == self.model.time, bool(marker and marker.censored))
             # A marker's outliers are what t errors are for, and an entry is held in by its exit.

@@ -45,6 +45,21 @@ class FollowUp:
     start: Array
     stop: Array
     cause: Array
+    # Under interval censoring, where each subject has one row: an event lies after this time, and by the stop.
+    earliest: Array | None = None
+
+    @property
+    def survived(self) -> Array:
+        """By row, until when there is known to be no event."""
+        return self.stop if self.earliest is None else self.earliest
+
+    @property
+    def has_intervals(self) -> bool:
+        return bool((self.survived < self.stop).any())
+
+    def at_midpoints(self) -> FollowUp:
+        """With each event in the middle of its interval: good enough for knots and starting values, and no more."""
+        return replace(self, stop=(self.survived + self.stop) / 2, earliest=None)
 
     @property
     def entry(self) -> Array:
@@ -60,7 +75,8 @@ class FollowUp:
 
     def take(self, chosen: Array) -> FollowUp:
         rows, subject = rows_of(self.subject, chosen)
-        return FollowUp(subject, self.start[rows], self.stop[rows], self.cause[rows])
+        earliest = None if self.earliest is None else self.earliest[rows]
+        return FollowUp(subject, self.start[rows], self.stop[rows], self.cause[rows], earliest)
 
 
 class StatusCount(NamedTuple):
@@ -100,6 +116,8 @@ class Cohort:
         """A 64-bit digest of all that is known of each subject but the id, to the precision of a 4-byte float."""
         rows = self.follow_up
         parts = [(rows.subject, "", rows.start, rows.stop, rows.cause)]
+        if rows.earliest is not None:
+            parts.append((rows.subject, "earliest", rows.earliest, rows.stop, rows.cause))
         for visits in self.markers:
             parts.append((visits.frame.subject, visits.name, visits.time, visits.recorded, visits.measurements.trials))
         for group in (self.marker_covariates, self.event_covariates):

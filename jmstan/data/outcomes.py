@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jmstan.data.cohort import FollowUp, StatusCount
+from jmstan.data.intervals import read_bounds
 from jmstan.data.schema import ColumnDescription
 from jmstan.formula.evaluate import evaluate, evaluate_numbers
 from jmstan.formula.frame import Frame, as_labels, label
@@ -34,23 +35,29 @@ def read_periods(model: Specification, rows: Frame) -> FollowUp:
 def read_follow_up(model: Specification, rows: Frame) -> FollowUp:
     rows, start = _sorted_rows(model, rows)
     first = model.causes[0]
-    stop = evaluate_numbers(first.exit, rows)
+    earliest, events = None, None
+    if model.has_intervals:
+        earliest, latest = read_bounds(first, rows)
+        stop, events = np.where(np.isinf(latest), earliest, latest), np.isfinite(latest)[None]
+    else:
+        stop = evaluate_numbers(first.exit, rows)
     later = ~first_rows(rows.subject)
     if (overlap := later & ~at_most(np.roll(stop, 1), start)).any():
         raise _overlap(model, rows, overlap)
     start = np.where(later & at_most(start, np.roll(stop, 1)), np.roll(stop, 1), start)
     if (empty := stop <= start).any():
         raise InputError(
-            f"{first.exit} must be after {first.entry or 'time zero'}, but is {listing(stop[empty])} for "
+            f"{' or '.join(map(str, first.ends))} must be after {first.entry or 'time zero'}, but is {listing(stop[empty])} for "
             f"{rows.who(empty)}. Correct it, or remove subjects who were never at risk."
         )
-    events = np.array([_events(cause, rows) for cause in model.causes])
+    if events is None:
+        events = np.array([_events(cause, rows) for cause in model.causes])
     if (both := events.sum(axis=0) > 1).any():
         raise InputError(f"Two causes claim the event of {rows.who(both)}. Make their statuses exclusive.")
     cause = np.arange(1, len(events) + 1) @ events
     if (early := (cause > 0) & ~last_rows(rows.subject)).any():
         raise InputError(f"{rows.who(early).capitalize()}: a row follows the event. An event must end follow-up.")
-    return FollowUp(rows.subject, start, stop, cause)
+    return FollowUp(rows.subject, start, stop, cause, earliest)
 
 
 def count_statuses(model: Specification, rows: Frame, follow_up: FollowUp) -> tuple[StatusCount, ...]:
@@ -72,7 +79,7 @@ def check_status_coding(
     model: Specification, rows: Frame, columns: Mapping[str, ColumnDescription], trust: Collection[str]
 ) -> None:
     """Refuse the usual codings under which the formula would take the censored for events."""
-    for cause in model.causes:
+    for cause in (cause for cause in model.causes if not cause.upper):
         for name in (name for name in names_in(cause.status) if name not in trust):
             meanings = [text for text, code in columns[name].codes.items() if code == 1] or [name]
             if (
@@ -96,6 +103,9 @@ def check_status_coding(
 def recorded_events(model: Specification, rows: Frame) -> Array:
     """By subject, the time of any event in rows that have an outcome; otherwise infinity."""
     times = np.full(len(rows.ids), np.inf)
+    if model.has_intervals:
+        np.minimum.at(times, rows.subject, read_bounds(model.causes[0], rows)[1])
+        return times
     failed = np.any([_events(cause, rows) for cause in model.causes], axis=0)
     np.minimum.at(times, rows.subject[failed], evaluate_numbers(model.causes[0].exit, rows)[failed])
     return times
@@ -111,6 +121,8 @@ def _sorted_rows(model: Specification, rows: Frame) -> tuple[Frame, Array]:
 
 
 def _overlap(model: Specification, rows: Frame, mask: Array) -> InputError:
+    if model.has_intervals:
+        return InputError(f"{model.id} appears twice in the subject table for {rows.who(mask)}. Keep one row for each.")
     if model.causes[0].entry is not None:
         return InputError(
             f"The start-stop rows of {rows.who(mask)} overlap. Each must start at or after the last stop."

@@ -100,16 +100,15 @@ def read_histories(
 
 def read_recorded_events(model: Specification, table: pd.DataFrame, layout: Layout, ids: pd.Index) -> Array | None:
     """The time of each new subject's event, if the table happens to say. It can only add a flag, never an error."""
-    names = list(names_in(*(node for cause in model.causes for node in (cause.exit, cause.status))))
+    names = list(names_in(*(node for cause in model.causes for node in (*cause.ends, cause.status))))
     if model.is_binary or not set(names) <= set(table.columns) or not table.columns.is_unique:
         return None
     subject = ids.get_indexer(table[model.id])
     try:
         cells = CellReader(model, layout, model.columns)
         rows = Frame({name: cells.read(table, name, table[model.id].to_numpy()) for name in names}, subject, ids)
-        return recorded_events(
-            model, rows.take((subject >= 0) & ~np.any([*map(is_missing, rows.columns.values())], axis=0))
-        )
+        lacking = np.any([_is_lacking(model, rows, name) for name in names], axis=0)
+        return recorded_events(model, rows.take((subject >= 0) & ~lacking))
     except InputError:
         return None
 
@@ -149,7 +148,7 @@ class _Reader:
             sources = [frame for frame in (rows, *tables.visits) if name in frame.columns]
             absent = np.ones(len(lacking), bool)
             if sources[0] is rows and (name in by_subject or len(sources) == 1):
-                absent = np.bincount(rows.subject, is_missing(rows.columns[name]), len(absent)) > 0
+                absent = np.bincount(rows.subject, _is_lacking(self.model, rows, name), len(absent)) > 0
             else:
                 for frame in sources:
                     absent[frame.subject[~is_missing(frame.columns[name])]] = False
@@ -189,11 +188,13 @@ class _Reader:
             time = frame.columns[self.model.time]
             if self.rules.check_units:
                 check_visit_clock(self.model, frame.subject[measured], time[measured], follow_up)
-            after = measured & ~at_most(time, follow_up.exit[frame.subject])
+            # Where events are only found at inspections, a marker may be measured after the last of them.
+            ends = np.where((follow_up.status == 0) & self.model.has_intervals, np.inf, follow_up.exit)
+            after = measured & ~at_most(time, ends[frame.subject])
             if after.any() and "after_exit" not in self.rules.drop:
                 raise InputError(
                     f"{name} has {after.sum():,} visits whose {self.model.time} is after the end of follow-up "
-                    f"({self.model.causes[0].exit}), for {frame.who(after)}. Correct them, or leave them out with "
+                    f"({self.model.causes[0].ends[-1]}), for {frame.who(after)}. Correct them, or leave them out with "
                     'drop="after_exit".'
                 )
             self.counts[f"{name}: visits dropped after exit"] += after.sum()
@@ -329,6 +330,13 @@ class _Reader:
             dates, (*clocks, _) = self.model.calendar, self.model.causes[0].outcome
             name += f" or {dates.origin}" if dates and name in (self.model.time, *names_in(*clocks)) else ""
             raise InputError(f"{name} is missing for {name_subjects(ids)}. Fill it in, or {remedy}.")
+
+
+def _is_lacking(model: Specification, rows: Frame, name: str) -> Array:
+    """An interval may be open at one end, so its cell is lacking only if the other end's is empty too."""
+    cause = model.causes[0]
+    names = names_in(*cause.ends) if name in cause.open_ends else [name]
+    return np.all([is_missing(rows.columns[each]) for each in names], axis=0)
 
 
 def _order_by_content(cohort: Cohort) -> Array:

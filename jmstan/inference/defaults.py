@@ -81,7 +81,7 @@ def event_parameters(frozen: FrozenModel, cohort: Cohort, parameters: Parameters
         intercept, *coefficients = _coefficients(hazard.design, ["", *hazard.coefficients], scales, 1.0, 0.0)
         centre = {name: weight for name, weight in intercept.centring.items() if name}
         result += coefficients
-        rates = hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.outcomes(cohort), centre)
+        rates = hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.rough_outcomes(cohort), centre)
         # The crude rate includes a typical offset. A baseline's log moves with all its parameters but the bounded.
         typical = float(hazard.offset(frame).mean())
         result += [row if isfinite(row.lower) else replace(row, start=row.start - typical) for row in rates]
@@ -93,7 +93,7 @@ def _association_spread(
 ) -> float:
     """The SD between subjects at a typical event time."""
     everyone = np.arange(len(cohort))
-    points = hazard.points(cohort, everyone, np.full(len(cohort), hazard.outcomes(cohort).events.time.mean()))
+    points = hazard.points(cohort, everyone, np.full(len(cohort), hazard.rough_outcomes(cohort).events.time.mean()))
     signal = hazard.signal(atom, cohort, points, 4)
     population, _, slopes = signal.linearise(parameters, np.zeros((len(cohort), len(frozen.effects))))
     covariance = frozen.effects.covariance(parameters)[0][signal.effects, signal.effects]

@@ -204,11 +204,13 @@ def freeze(model: Specification, cohort: Cohort) -> FrozenModel:
     frozen = freeze_designs(model, cohort)
     for hazard in frozen.hazards:
         if not (cohort.follow_up.cause == hazard.number).any():
+            if hazard.cause.upper:
+                raise InputError(f"There are no events: in {hazard.cause.left_side} every subject is right-censored.")
             raise InputError(
                 f"There are no events: {hazard.cause.status} is never true. Check the status column, its spelling "
                 "and letter case."
             )
-    baselines = tuple(hazard.baseline.placed(hazard.outcomes(cohort)) for hazard in frozen.hazards)
+    baselines = tuple(hazard.baseline.placed(hazard.rough_outcomes(cohort)) for hazard in frozen.hazards)
     return remember(replace(frozen, baselines=baselines), cohort)
 
 

@@ -108,9 +108,24 @@ class Hazard:
 
     def outcomes(self, cohort: Cohort) -> Outcomes:
         rows = cohort.follow_up
-        failed = rows.cause == self.number
-        periods = Intervals(rows.subject, rows.start, rows.stop, np.zeros(len(rows.subject), int))
-        return Outcomes(self.points(cohort, rows.subject[failed], rows.stop[failed]), periods)
+        failed, is_hidden, slot = rows.cause == self.number, rows.survived < rows.stop, np.zeros(len(rows.subject), int)
+        return Outcomes(
+            self.points(cohort, rows.subject[failed & ~is_hidden], rows.stop[failed & ~is_hidden]),
+            Intervals(rows.subject, rows.start, rows.survived, slot).take(rows.survived > rows.start),
+            Intervals(rows.subject, rows.survived, rows.stop, slot).take(failed & is_hidden),
+        )
+
+    def rough_outcomes(self, cohort: Cohort) -> Outcomes:
+        """With a time for every event, by which to place knots and scale priors."""
+        return self.outcomes(replace(cohort, follow_up=cohort.follow_up.at_midpoints()))
+
+    def at_events(self, cohort: Cohort, nodes: int, parameters: Parameters) -> list[HazardAt]:
+        """At those with a time, and then over the intervals that hide any others."""
+        seen = self.outcomes(cohort)
+        parts = [self.at(cohort, seen.events, nodes)]
+        if len(seen.hidden):
+            parts.append(replace(self.over(cohort, seen.hidden, nodes, parameters), is_interval=True))
+        return parts
 
     def signal(self, atom: Atom, cohort: Cohort, points: Points, nodes: int) -> Signal:
         link = self.cause.associations[atom.factor]
@@ -169,22 +184,40 @@ class Hazard:
         return basis @ coefficients[0] if len(coefficients) == 1 else combine(stratum, basis, coefficients)
 
 
+def log_chance(cumulative: Array) -> Array:
+    """Of an event, over a span with that cumulative hazard."""
+    return np.log(np.maximum(-np.expm1(-cumulative), 1e-300))
+
+
 @dataclass(frozen=True)
 class HazardAt:
     hazard: Hazard
     points: Points
     basis: Array
     predictor: Predictor
+    is_interval: bool = False  # the points are nodes over an interval in which each subject had its event
 
     def log_hazard(self, parameters: Parameters, effects: Array) -> Array:
         baseline = self.hazard.log_baseline(self.basis, self.points.stratum, parameters)
         return self.predictor.evaluate(parameters, effects, baseline)
 
     def event_terms(self, parameters: Parameters, effects: Array) -> Array:
-        """The log likelihood of an event at each point, by subject."""
+        """The log likelihood of an event at each point, or within each interval, by subject."""
+        if self.is_interval:
+            terms = np.zeros((len(effects), effects.shape[2], count_draws(parameters)))
+            who = np.unique(self.points.subject)
+            terms[who] = log_chance(self.cumulative(parameters, effects)[who, 0])
+            return terms
         terms = self.log_hazard(parameters, effects)
         terms += self.hazard.baseline.event_terms(self.points, parameters, self.hazard.prefix)
         return sum_by(self.points.subject, terms, len(effects))
+
+    def event_weights(self, parameters: Parameters, effects: Array) -> Array:
+        """For one draw and (subjects, effects): the derivative of `event_terms` by the log hazard at each point."""
+        if not self.is_interval:
+            return np.ones(len(self.points))
+        parts = self.increments(parameters, effects[..., None, None])[:, 0, 0]
+        return parts / np.expm1(sum_by(self.points.subject, parts, len(effects))[self.points.subject])
 
     def increments(self, parameters: Parameters, effects: Array) -> Array:
         """Each node's part of the cumulative hazard."""

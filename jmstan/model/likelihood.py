@@ -85,13 +85,14 @@ class Likelihood:
         cohort = frozen.from_origin(cohort)
         outcomes = [(hazard, hazard.outcomes(cohort)) for hazard in frozen.hazards]
         exposures = tuple(hazard.over(cohort, seen.periods, nodes, parameters) for hazard, seen in outcomes)
-        events = tuple(hazard.at(cohort, seen.events, nodes) for hazard, seen in outcomes)
+        events = tuple(part for hazard in frozen.hazards for part in hazard.at_events(cohort, nodes, parameters))
         return replace(cls.of_markers(frozen, cohort), exposures=exposures, events=events)
 
     @property
     def rows(self) -> Array:
         """By subject: how many visits and nodes an evaluation takes."""
         owners = [term.data.subject for term in self.markers] + [part.points.subject for part in self.exposures]
+        owners += [part.points.subject for part in self.events if part.is_interval]
         return np.bincount(np.concatenate(owners), minlength=self.size)
 
     def log_joint(self, parameters: Parameters, effects: Array) -> Array:

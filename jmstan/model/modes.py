@@ -42,7 +42,8 @@ def scoring_system(
         slopes = exposure.predictor.effect_slopes(parameters, effects)
         add(exposure.points.subject, slopes, -expected, abs(expected), slice(None))
     for events in likelihood.events if trust is None else ():
-        gradient += sum_by(events.points.subject, events.predictor.effect_slopes(parameters, effects), size)
+        slopes = events.predictor.effect_slopes(parameters, effects)
+        gradient += sum_by(events.points.subject, slopes * events.event_weights(parameters, effects)[:, None], size)
     # A wild history can overflow or make the system singular; such a subject falls back on the prior's.
     broken = ~np.isfinite(precision).all(axis=(1, 2)) | ~np.isfinite(gradient).all(axis=1)
     gradient[broken], precision[broken] = -prior_score[broken], inverse

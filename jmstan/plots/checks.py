@@ -99,6 +99,7 @@ def survival_check(fit: Result, *, by: BySubject | None = None, ax: Any = None) 
     groups, table = grouped(fit, by), check_survival(fit, by)
     panels = [one_axes(ax)] if by is None else wrapped(ax, len(groups), 3, (3.8, 3.2), sharex=True, sharey=True)
     competing = len(fit.model.causes) > 1
+    seen = "Observed" + ", with times drawn within the intervals" * fit.training().follow_up.has_intervals
 
     def shown(survival: Any) -> Any:
         return 1 - survival if competing else survival
@@ -110,8 +111,8 @@ def survival_check(fit: Result, *, by: BySubject | None = None, ax: Any = None) 
             band(panel, rows.time, middle, lower, upper, shade, f"Replicated{of}", linestyle="--", linewidth=1)
             at = np.linspace(rows.time.min(), rows.time.max(), 400)
             observed = shown(survival_curve(cohort.follow_up, number + 1, at))
-            panel.step(at, observed, where="post", color=shade if competing else "black", label=f"Observed{of}")
-        panel.set(xlabel=str(fit.model.causes[0].exit), ylabel="Cumulative incidence" if competing else "Survival")
+            panel.step(at, observed, where="post", color=shade if competing else "black", label=f"{seen}{of}")
+        panel.set(xlabel=fit.model.clock, ylabel="Cumulative incidence" if competing else "Survival")
         panel.set_ylim(0, max(1.1 * (1 - table[["lower", "observed"]].min().min()), 0.01) if competing else 1.02)
         panel.set_title("" if by is None else f"{as_text(group)} ({len(cohort):,} subjects)")
     legend(panels[0], loc="upper left" if competing else "lower left")
@@ -134,7 +135,7 @@ def baseline(fits: Fits, *, cumulative: bool = True, typical: bool = True, ax: A
                 lower, upper = rows[f"{column}_lower"], rows[f"{column}_upper"]
                 band(ax, rows.time, rows[column], lower, upper, colour(number), label)
                 number += 1
-    ax.set_xlabel(str(fit.model.causes[0].exit))
+    ax.set_xlabel(fit.model.clock)
     whose = "of a typical subject" if typical else "with every term at zero"
     ax.set_ylabel(f"{'Cumulative hazard' if cumulative else 'Hazard'} {whose}")
     legend(ax)

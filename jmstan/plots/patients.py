@@ -73,7 +73,7 @@ def patient(
     start = min([case.cohort.follow_up.entry[case.subject[0]], *(ax.dataLim.x0 for ax in panels[:-1][timed].ravel())])
     for column, time, lines in zip(panels.T, landmarks, stated, strict=True):
         column[0].set_title("\n".join([f"Landmark {time:.4g}", *lines]), fontsize="small" if lines[1:] else "medium")
-        clock = str(first.model.causes[0].exit) if markers[0].before_followup else first.model.time
+        clock = first.model.clock if markers[0].before_followup else first.model.time
         column[-1].set(xlabel=clock, ylim=(-0.02, 1.02))
         for ax, own_clock in zip(column, [*(marker.before_followup for marker in markers), False], strict=True):
             if not own_clock:

@@ -120,7 +120,7 @@ def read_cases(
 
 def open_new_tables(model: Specification, visits: Visits | None, subjects: Source | None, column: Any = None) -> Tables:
     """New subjects need no outcome, so a date of exit that cannot be read is no error. `column` may name one more."""
-    outcome = set(names_in(*(cause.exit for cause in model.causes))) - {model.time}
+    outcome = set(names_in(*(end for cause in model.causes for end in cause.ends))) - {model.time}
     outcome -= set(names_in(*(cause.entry for cause in model.causes if cause.entry)))
     also = [column] if isinstance(column, str) else []
     return open_tables(model, visits, subjects, also, outcome - set(also))

@@ -12,6 +12,7 @@ from jmstan.components.effects import DF
 from jmstan.components.families.base import Measurements
 from jmstan.data.cohort import Cohort
 from jmstan.data.files.frames import as_frame
+from jmstan.data.intervals import bound_columns
 from jmstan.data.measurements import option_values, read_trials
 from jmstan.data.reading import read_histories
 from jmstan.data.sources import each_table
@@ -22,6 +23,7 @@ from jmstan.formula.syntax import names_in
 from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel, freeze_designs, place_knots
 from jmstan.model.hazard import Hazard
+from jmstan.predict.inspections import inspected
 from jmstan.predict.paths.sampler import covering
 from jmstan.spec.model import Specification
 from jmstan.support import limits
@@ -56,6 +58,7 @@ def simulate(
     subjects: a number, or a table of ids and covariates. With Surv(entry, exit, status) it has the entry column,
         and may have a row for each change of a covariate.
     times: the planned visit times, or a table of each subject's planned visits. Those after exit are left out.
+        Under interval or left censoring, events are found at these times and at the end of follow-up.
     follow_up: the censoring time: one for all, one for each row of `subjects`, or a column of it. A binary
         outcome has none.
     keep_effects: add each subject's true effects to the subject table, as columns named like the effects.
@@ -88,16 +91,24 @@ def simulate(
         frozen = covering(frozen.with_knots(knots), max(exit_time.max(), planned[model.time].max()))
     ordinary = frozen.effects.draw(rng, values, len(cohort))
     effects = np.concatenate([ordinary, *(drift.draw(rng, values, len(cohort)) for drift in frozen.drifts)], axis=1)
+    end = exit_time.copy()
     start = np.minimum(cohort.follow_up.entry, frozen.origin or 0) if truncate else cohort.follow_up.entry
     followed = cohort.followed_from(0)
     for hazard in frozen.hazards:
         budget = rng.exponential(size=len(cohort))
         for rows in batches(len(cohort), max(BATCH // (1 + len(frozen.knots) // NODES_BETWEEN_KNOTS), 1)):
             span = start[rows], exit_time[rows]
-            time = _event_times(hazard, followed.take(rows), values, effects[rows], budget[rows], *span)
+            time = event_times(hazard, followed.take(rows), values, effects[rows], budget[rows], *span)
             failed = rows[np.isfinite(time)]
             exit_time[failed], cause[failed] = time[np.isfinite(time)], hazard.number
-    table = _subject_table(model, cohort, subjects, exit_time, cause, labels)
+    if model.has_intervals:
+        visited = cohort.ids.get_indexer(planned[model.id]), planned[model.time].to_numpy(float)
+        low, high = inspected(model.causes[0], np.where(cause, exit_time, np.inf), end, *visited)
+        rows, exit_time = cohort.ids.get_indexer(subjects[model.id]), np.minimum(high, end)
+        table = subjects.assign(**bound_columns(model.causes[0], low[rows], high[rows], labels))
+        table = table.iloc[np.argsort(rows)].reset_index(drop=True)
+    else:
+        table = _subject_table(model, cohort, subjects, exit_time, cause, labels)
     if keep_effects:
         table[list(frozen.effects.names)] = ordinary[cohort.ids.get_indexer(table[model.id]), :, 0, 0]
     return _visit_table(frozen, cohort, planned, values, effects, exit_time, labels, rng), table
@@ -179,7 +190,7 @@ def _censoring(follow_up: Any, subjects: pd.DataFrame, cohort: Cohort, id_column
     return result
 
 
-def _event_times(
+def event_times(
     hazard: Hazard, cohort: Cohort, values: Parameters, effects: Array, budget: Array, start: Array, end: Array
 ) -> Array:
     """When each hazard's integral from the start reaches its budget; inf if not by the end."""

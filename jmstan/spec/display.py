@@ -27,7 +27,7 @@ def describe_model(model: Specification, with_priors: bool = True) -> str:
         by = f", one for each {' and '.join(str(s.children[0]) for s in cause.strata)}" if cause.strata else ""  # type: ignore[union-attr]
         relative = f" * exp({' + '.join(terms)})" if terms else ""
         lines += [
-            f"  {cause.name:<8} Surv({', '.join(map(str, cause.outcome))})",
+            f"  {cause.name:<8} {cause.left_side}",
             f"           h(t) = h0(t){relative}",
             f"           {baseline.describe()}{by}",
         ]

@@ -1,7 +1,7 @@
 """The event formula: its outcome, covariates, associations and strata."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
 from jmstan.components.associations import ASSOCIATIONS, Association
@@ -15,6 +15,13 @@ from jmstan.spec.offsets import split_offset
 from jmstan.support.errors import InputError, check_names, unknown
 
 _EXAMPLE = "Surv(years, death) ~ age + value(bili)"
+_FORMS = {
+    "right": ("exit", "status"),
+    "counting": ("entry", "exit", "status"),
+    "left": ("time", "status"),
+    "interval": ("time", "time2", "status"),
+    "interval2": ("lo", "hi"),
+}
 
 
 @dataclass(frozen=True)
@@ -23,11 +30,14 @@ class Cause:
     entry: Node | None
     exit: Node
     status: Node
-    terms: tuple[Term, ...]
-    strata: tuple[Node, ...]
-    associations: Mapping[Node, Association]  # by each factor that is one, or a function of one
+    terms: tuple[Term, ...] = ()
+    strata: tuple[Node, ...] = ()
+    # By each factor that is an association, or a function of one.
+    associations: Mapping[Node, Association] = field(default_factory=dict)
     offset: Node | None = None
     functions: Mapping[Node, Function] = field(default_factory=dict)
+    censoring: str = "right"  # or Surv's type "left", "interval" or "interval2", whose first time is in `exit`
+    upper: Node | None = None  # the second time of an interval
 
     @property
     def is_binary(self) -> bool:
@@ -40,7 +50,23 @@ class Cause:
 
     @property
     def outcome(self) -> tuple[Node, ...]:
-        return (self.exit, self.status) if self.entry is None else (self.entry, self.exit, self.status)
+        """Its times, and last its status. That is a constant where the times tell it."""
+        return (*filter(None, [self.entry]), *self.ends, self.status)
+
+    @property
+    def ends(self) -> tuple[Node, ...]:
+        """The times that tell of the event, which a new subject does not have."""
+        return (self.exit, *filter(None, [self.upper]))
+
+    @property
+    def open_ends(self) -> tuple[str, ...]:
+        """The columns that are empty where an interval has no such end."""
+        return names_in(*self.ends[self.censoring != "interval2" :])
+
+    @property
+    def left_side(self) -> str:
+        parts = [str(node) for node in self.outcome if names_in(node) or self.censoring == "right"]
+        return f"Surv({', '.join(parts + [f'type={Constant(self.censoring)}'] * (self.censoring != 'right'))})"
 
 
 def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
@@ -59,7 +85,8 @@ def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     if any(sum(factor in associations for factor in term) > 1 for term in terms):
         raise InputError(f"In {formula!r}, a term may hold one association; products of two are not supported.")
     by = tuple(Call("factor", (part,)) for stratum in strata for part in stratum.children)  # type: ignore[union-attr]
-    cause = Cause(name, *_outcome(left), terms, by, associations, offset, functions)
+    outcome = _outcome(name, left)
+    cause = replace(outcome, terms=terms, strata=by, associations=associations, offset=offset, functions=functions)
     reserved = {marker.name: f"value({marker.name})" for marker in markers}
     reserved |= {label: label for marker in markers for label in marker.curve_labels}
     for factor in cause.covariates:
@@ -81,22 +108,33 @@ def _binary_exit(status: Node) -> Node:
     return Call("-", (Constant(2.0), status))
 
 
-def _outcome(left: Node) -> tuple[Node | None, Node, Node]:
+def _outcome(name: str, left: Node) -> Cause:
+    """Without its right side."""
     if isinstance(left, Name) or is_call(left, "I", "==", "%in%"):
         check(left)
-        return None, _binary_exit(left), left
-    if isinstance(left, Call) and left.function == "Surv":
-        order = ("time", "time2", "event")
-        check_names("argument of Surv", dict(left.keywords), order)
-        # As in R, named arguments take their places first.
-        given = dict(left.keywords)
-        given |= dict(zip((key for key in order if key not in dict(left.keywords)), left.arguments, strict=False))
-        parts = [given[key] for key in order if key in given]
-        if len(parts) == len(left.children) and len(parts) in (2, 3):
-            for part in parts:
-                check(part)
-            return parts[0] if len(parts) == 3 else None, parts[-2], parts[-1]
-    raise InputError(f"The event's left side must be Surv(exit, status) or Surv(entry, exit, status), not {left}.")
+        return Cause(name, None, _binary_exit(left), left)
+    if not isinstance(left, Call) or left.function != "Surv":
+        raise InputError(f"The event's left side must be Surv(exit, status) or Surv(entry, exit, status), not {left}.")
+    order = ("time", "time2", "event", "type")
+    check_names("argument of Surv", dict(left.keywords), order)
+    # As in R, named arguments take their places first.
+    given = dict(left.keywords)
+    given |= dict(zip((key for key in order if key not in dict(left.keywords)), left.arguments, strict=False))
+    parts = [given[key] for key in order[:3] if key in given]
+    kind = str(constant(given["type"])) if "type" in given else "counting" if len(parts) == 3 else "right"
+    check_names("type of Surv", [kind], _FORMS)
+    if len(given) != len(left.children) or len(parts) != len(_FORMS[kind]):
+        forms = [kind] if "type" in given else ["right", "counting"]
+        shown = " or ".join(f"Surv({', '.join(_FORMS[each])}{', type = ...' * ('type' in given)})" for each in forms)
+        raise InputError(f"The event's left side must be {shown}, not {left}.")
+    for part in parts:
+        check(part)
+    if kind in ("right", "counting"):
+        return Cause(name, parts[0] if kind == "counting" else None, parts[-2], parts[-1])
+    status, upper = Constant(True) if kind == "interval2" else parts[-1], None if kind == "left" else parts[1]
+    if not all(map(names_in, parts)):
+        raise InputError(f"Each argument of {left} but its type must name a column.")
+    return Cause(name, None, parts[0], status, censoring=kind, upper=upper)
 
 
 def _argument(factor: Node, markers: tuple[Marker, ...]) -> Node | None:

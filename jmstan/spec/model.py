@@ -98,8 +98,21 @@ class Specification:
     @property
     def needs_joint_fit(self) -> str | None:
         """A part of the model that the two-stage methods lack, in words."""
-        parts = {"offset in the event formula": any(cause.offset for cause in self.causes)}
+        parts = {
+            "offset in the event formula": any(cause.offset for cause in self.causes),
+            "interval or left censoring": self.has_intervals,
+        }
         return next((words for words, is_used in parts.items() if is_used), None)
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether an event may only be known to lie between two times."""
+        return any(cause.censoring != "right" for cause in self.causes)
+
+    @property
+    def clock(self) -> str:
+        """The name of the time of follow-up."""
+        return "time" if self.causes[0].upper else str(self.causes[0].exit)
 
     @property
     def has_drift(self) -> bool:
@@ -159,7 +172,7 @@ class Specification:
     @cached_property
     def outcome_leaks(self) -> list[str]:
         """The outcome's columns among the covariates. Entry is known from the start, and time is the running time."""
-        ends = names_in(*(node for cause in self.causes for node in (cause.exit, cause.status)))
+        ends = names_in(*(node for cause in self.causes for node in (*cause.ends, cause.status)))
         known = (self.time, *names_in(*(cause.entry for cause in self.causes if cause.entry)))
         covariates = names_in(*self.marker_covariates, *self.event_covariates)
         covariates += tuple(name for marker in self.marker_list for name in marker.offset_columns)
@@ -217,6 +230,15 @@ class Specification:
                 )
 
     def _check_causes(self) -> None:
+        if self.has_intervals and len(self.causes) > 1:
+            raise InputError(
+                "Interval and left censoring take one cause: with several, a subject may have had one event unseen "
+                "before another. Model the first of any of them."
+            )
+        if self.has_intervals and self.baselines[0].has_jumps:
+            raise InputError(
+                'A Cox baseline jumps at the event times, which intervals hide. Use baseline="spline" or "piecewise".'
+            )
         if len({(cause.entry, cause.exit) for cause in self.causes}) != 1:
             raise InputError("Give at least one event formula, and the same times in each cause's Surv().")
         if self.is_binary and not all(marker.before_followup for marker in self.marker_list):

@@ -215,6 +215,9 @@ model {
         log_hazard += from_functions[1 : M[c]];
       }
       target += sum(log_hazard[1 : n_events[c]]);
+      if (n_intervals[c]) {
+        #include fast/intervals.stan
+      }
       if (n_jumps[c]) {
         // The gamma process's jumps integrate out, and are drawn exactly afterwards.
         vector[n_jumps[c]] at_risk = risk_set_sums(log_hazard, entry_point[c], entry_polynomial[c], jump_powers[c],

@@ -42,6 +42,9 @@ class Study:
         kind, self.model = self.kind, self.kind.model
         self.plan, self.window = kind.plan(TRAINING, SEED), {"landmark": kind.landmark, "horizon": kind.horizon}
         self.visits, self.subjects = jm.simulate(kind.source, kind.truth, **self.plan, seed=SEED, keep_effects=True)
+        if self.model.has_intervals:  # the same seed gives the same events, with their times
+            timed = jm.simulate(kind.exact, kind.truth, **self.plan, seed=SEED)[1]
+            self.subjects = self.subjects.merge(timed[["id", "years", "died"]])
         self.is_censored = self.model.marker_list[0].censored
         self.is_nuts = kind.fit_options.get("method", "nuts") == "nuts"
         options = {"chains": 2, "draws": 400, "cores": 1} if self.is_nuts else {"draws": 400}
@@ -52,7 +55,10 @@ class Study:
         plan = self.kind.plan(NEW, SEED + 1000) | {"follow_up": self.kind.landmark + self.kind.horizon}
         plan["subjects"] = plan["subjects"][plan["subjects"].entry <= self.kind.landmark]
         plan["times"] = plan["times"][plan["times"].id.isin(plan["subjects"].id)]
-        return jm.simulate(self.kind.source, truth, **plan, seed=SEED + 1000)
+        visits, subjects = jm.simulate(self.kind.exact, truth, **plan, seed=SEED + 1000)
+        if self.model.has_intervals:
+            subjects = subjects.assign(lo=subjects.years, hi=subjects.years.where(subjects.died == 1))
+        return visits, subjects
 
     @property
     def causes(self):
@@ -207,11 +213,15 @@ def evaluate(study):
     for cause, table in study.risks.items():
         other = predictions.query("model == 'landmark Cox' and cause == @cause").set_index("id").risk
         case, scores = study.cases(cause, table.index), {}
-        for model, risk in {"joint": table.risk, "landmark Cox": other[table.index]}.items():
+        for model, risk in (
+            {"joint": table.risk} | ({"landmark Cox": other[table.index]} if len(other) else {})
+        ).items():
             scores[model] = ours = study.evaluation.accuracy(study.kind.landmark, cause=cause, model=model)
             assert ours.auc == pytest.approx(stats.mannwhitneyu(risk[case], risk[~case])[0] / (case.sum() * sum(~case)))
             assert ours.brier == pytest.approx(np.mean((risk - case) ** 2))
             assert ours.auc > 0.5 + 2 * ours.auc_se
+        if study.model.has_intervals:  # a Cox model cannot learn from them
+            return
         # The comparator learns from about as many subjects at risk as are scored, or from half as many.
         assert_near(other[table.index].mean(), case.mean(), case.sem() * np.sqrt(1 + 2 * NEW / TRAINING))
         gain = scores["joint"].difference(scores["landmark Cox"]).loc["r2"]
@@ -231,7 +241,9 @@ def check_survival(study):
         else:
             codes = np.where(rows.cause == cause, 1, 2 * (rows.cause != ""))
             theirs = 1 - AalenJohansenFitter(calculate_variance=False).fit(rows.years, codes, 1).predict(own.time)
-        np.testing.assert_allclose(own.observed, theirs, atol=1e-3)
+        # Times drawn within intervals differ from the true ones, for a tenth of the subjects or so at any time.
+        error = Z * np.sqrt(0.1 / 2 / TRAINING) if study.model.has_intervals else 1e-3
+        np.testing.assert_allclose(own.observed, theirs, atol=error)
         # A band wide enough to hold anything would check nothing.
         assert (own.upper - own.lower).median() < 3 * 3.92 * 0.5 / np.sqrt(TRAINING)
 
@@ -313,6 +325,8 @@ def simulate(study):
     visits, subjects = jm.simulate(study.fit, **study.plan, seed=SEED + 2000)
 
     def describe(visits, subjects):
+        if study.model.has_intervals:
+            subjects = subjects.assign(years=subjects.lo, died=np.isfinite(subjects.hi))
         last = study.outcomes(subjects).sort_values("years").groupby("id").last()
         columns = {cause: last.cause == cause for cause in study.causes} | {"years": last.years}
         markers = {each.name: study.values(visits, each.name).groupby("id").mean() for each in study.model.marker_list}

@@ -15,7 +15,7 @@ from jmstan.stan.engines import make_engine
 from jmstan.stan.program import stan_source
 from jmstan.support.arrays import stack
 from tests.models import LINE, pbc_model
-from tests.options import CAUSES, tables_for
+from tests.options import CAUSES, INTERVALS, tables_for
 from tests.stan.test_log_density import NODES, assert_engines_agree, log_joint, log_prior, transform
 
 DRIFT = f"{LINE} + drift(knots = 4)"
@@ -35,6 +35,7 @@ MODELS = {
     "functions and windows": pbc_model(
         "ns(value(bili), 2) + poly(average(bili, window = 2), 2) + change(bili, window = 1.5)", DRIFT
     ),
+    "intervals": jm.JointModel(DRIFT, f"{INTERVALS} ~ value(bili)", "year"),
     "plain walk": pbc_model(markers=f"{LINE} + drift(knots = 1, range = Inf, transient = FALSE)", baseline="piecewise"),
     "t effects, fixed range": pbc_model(markers=f"{LINE} + drift(knots = 4, range = 2)", effects="t"),
     "t errors": pbc_model(markers=f"{LINE} + {ALONE}", errors="t", effects="t"),

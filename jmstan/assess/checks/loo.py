@@ -12,6 +12,7 @@ import pandas as pd
 from arviz_stats.base import array_stats
 
 from jmstan.assess.checks.baseline import baseline_steps
+from jmstan.assess.checks.imputations import mean_table, parts_of
 from jmstan.components.baselines import Cox, Piecewise
 from jmstan.components.baselines.base import MOST_CUTS, inner_quantiles
 from jmstan.data.cohort import Cohort, FollowUp
@@ -22,7 +23,17 @@ from jmstan.model.hazard import Hazard
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.particles import Sampler, particles_by_chunk
 from jmstan.predict.proposal import propose
-from jmstan.support.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread, sum_by
+from jmstan.support.arrays import (
+    Array,
+    Parameters,
+    average_draws,
+    batches,
+    count_draws,
+    last_rows,
+    select_draws,
+    spread,
+    sum_by,
+)
 from jmstan.support.errors import InputError, check_names, listing
 from jmstan.support.quadrature import Intervals
 from jmstan.support.running import one_blas_thread
@@ -98,19 +109,26 @@ def compare(fits: Mapping[str, Result], by: str = "prognosis") -> pd.DataFrame:
     check_names("score", [by], SCORES)
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise InputError('compare takes two or more fits by name, as in {"normal": first, "robust": second}.')
-    data = {_modelled(fit.training()) for fit in fits.values()}
+    cohorts = [next(parts_of(fit)).training() for fit in fits.values()]
+    data = set(map(_modelled, cohorts))
     if len(data) > 1:
         raise InputError(
             f"{listing(fits)} do not model the same data. Their subjects, markers, transformations, causes and "
             "units must be the same for their densities to be compared."
         )
+    if not (is_timed := not cohorts[0].follow_up.has_intervals) and by == "prognosis":
+        raise InputError(
+            'The score "prognosis" needs to know who was event-free at the start of each period, which events within '
+            'intervals hide. Pass by="outcome".'
+        )
     results = {name: leave_one_out(fit) for name, fit in fits.items()}
-    pointwise = {
-        name: result.pointwise.set_index("id").assign(prognosis=prognosis(fits[name]))
-        for name, result in results.items()
-    }
+    pointwise = {name: result.pointwise.set_index("id") for name, result in results.items()}
+    for name, rows in pointwise.items() if is_timed else ():
+        rows["prognosis"] = pd.concat(map(prognosis, parts_of(fits[name])), axis=1).mean(axis=1, skipna=False)
     table = pd.DataFrame(index=list(fits))
     for score, (difference, error) in SCORES.items():
+        if score == "prognosis" and not is_timed:
+            continue
         scores = pd.DataFrame({name: rows[score] for name, rows in pointwise.items()})
         table[score] = scores.sum(skipna=False)
         if score == "elpd":
@@ -129,18 +147,26 @@ def _modelled(cohort: Cohort) -> frozenset[tuple[object, ...]]:
         [np.bincount(m.measurements.subject, m.measurements.response, len(cohort)) for m in cohort.markers], 0
     )
     cause = np.where(rows.status > 0, np.bincount(rows.status)[rows.status], 0)
-    return frozenset(zip(cohort.ids, *np.array([rows.entry, rows.exit, cause, *sums], np.float32), strict=True))
+    times = rows.entry, rows.survived[last_rows(rows.subject)], rows.exit
+    return frozenset(zip(cohort.ids, *np.array([*times, cause, *sums], np.float32), strict=True))
 
 
 def leave_one_out(fit: Result) -> Loo:
-    if fit in _COMPUTED:
-        return _COMPUTED[fit]
+    """Over imputations, each subject's mean scores and its worst Pareto k."""
+    if fit not in _COMPUTED:
+        each = [_leave_one_out(part) for part in parts_of(fit)]
+        pareto_k = np.max([own.pointwise.pareto_k for own in each], axis=0)
+        _COMPUTED[fit] = Loo(mean_table(own.pointwise for own in each).assign(pareto_k=pareto_k), each[0].k_limit)
+    return _COMPUTED[fit]
+
+
+def _leave_one_out(fit: Result) -> Loo:
     cohort, flat = fit.training(), fit.draws.flat
     parameters = select_draws(flat, spread(count_draws(flat), DRAWS[-1]))
     elpd, p_loo, pareto_k, outcome = _for_each_subject(fit, parameters, _pointwise)
     table = pd.DataFrame({"id": cohort.ids, "elpd": elpd, "p_loo": p_loo, "pareto_k": pareto_k})
     table["markers"], table["outcome"] = elpd - outcome, outcome
-    return _COMPUTED.setdefault(fit, Loo(cohort.in_order(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7)))
+    return Loo(cohort.in_order(table), min(1 - 1 / np.log10(count_draws(parameters)), 0.7))
 
 
 def prognosis(fit: Result) -> pd.Series:

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from jmstan.assess.checks.completion import with_event_times
 from jmstan.assess.checks.errors import equal_groups, imputed
 from jmstan.assess.checks.replicates import replicate_follow_up
 from jmstan.assess.validation.product_limit import incidence
@@ -68,7 +69,7 @@ def check_survival(fit: Result, by: BySubject | None = None) -> pd.DataFrame:
 
 
 def grouped(fit: Result, by: BySubject | None) -> dict[Hashable, Cohort]:
-    cohort, id_column = fit.training(), fit.model.id
+    cohort, id_column = with_event_times(fit), fit.model.id
     if by is None:
         return {None: cohort}
     if isinstance(by, str) and by not in fit.model.columns:

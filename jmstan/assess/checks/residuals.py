@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, special
 
+from jmstan.assess.checks.completion import hazard_used
 from jmstan.assess.checks.subjects import posterior_mean, visit_rows
 from jmstan.inference.result import Result
 from jmstan.model.drift import Drift
@@ -77,6 +78,8 @@ def _event_residuals(fit: Result, kind: str, guide: Parameters) -> pd.DataFrame:
         exposure = hazard.over(cohort, hazard.outcomes(cohort).periods, fit.diagnostics.nodes + 2, guide)
         event = (cohort.follow_up.status == hazard.number).astype(int)
         residual = (_binary_residual if hazard.cause.is_binary else _timed_residual)(fit, kind, exposure, event)
+        if len(hidden := hazard.outcomes(cohort).hidden):
+            residual += _hidden_part(fit, kind, hazard.over(cohort, hidden, fit.diagnostics.nodes + 2, guide))
         labels = {"cause": hazard.cause.name} if fit.model.names_causes else {}
         columns = {"time": cohort.follow_up.exit, "event": event, "residual": residual}
         tables.append(pd.DataFrame({"id": cohort.ids, **labels, **columns}))
@@ -87,6 +90,17 @@ def _timed_residual(fit: Result, kind: str, exposure: HazardAt, event: Array) ->
     """The hazard counts only while at risk, so under delayed entry too its integral is a censored unit exponential."""
     cumulative = posterior_mean(fit, len(exposure.points), exposure.cumulative)[:, 0]
     return event - cumulative if kind == "martingale" else cumulative
+
+
+def _hidden_part(fit: Result, kind: str, within: HazardAt) -> Array:
+    """The hazard that an event used up within its interval: expected for a martingale residual, and else randomised."""
+    levels = np.random.default_rng(fit.options.seed).random((len(fit.training()), 1, 1, 1))
+
+    def used(parameters: Parameters, effects: Array) -> Array:
+        whole = within.cumulative(parameters, effects)
+        return 1 / special.exprel(whole) - 1 if kind == "martingale" else hazard_used(whole, levels)
+
+    return posterior_mean(fit, len(within.points), used)[:, 0]
 
 
 def _binary_residual(fit: Result, kind: str, exposure: HazardAt, event: Array) -> Array:

@@ -59,6 +59,8 @@ def later_values(fit: Result, cohort: Cohort, number: int, known: Array, window:
     visits = cohort.markers[number]
     subject = visits.measurements.subject
     rows = np.flatnonzero(~at_most(visits.time, known[subject]) & at_most(visits.time, known[subject] + window))
+    if fit.model.has_intervals and not visits.before_followup:  # a forecast is given survival to the visit
+        rows = rows[at_most(visits.time[rows], cohort.follow_up.survived[subject[rows]])]
     part = np.minimum(np.ceil((visits.time[rows] - known[subject[rows]]) / window * PARTS), PARTS)
     rows = rows[np.unique(subject[rows] * PARTS + part, return_index=True)[1]]
     below, up_to = rank_later_values(fit, cohort, number, rows, known[subject[rows]], seed).T

@@ -64,6 +64,11 @@ class Plan:
         weights: Weights,
         by: BySubject | None,
     ) -> Plan:
+        if cohort.follow_up.has_intervals:
+            raise InputError(
+                "Accuracy and calibration need to know who was event-free at each landmark and horizon, which events "
+                'within intervals hide. Use check_survival(), or compare(by="outcome"); or evaluate on exact times.'
+            )
         schedule = Schedule.read(model, tables, cohort, *times)
         groups = None if by is None else read_subgroups(by, tables, cohort.ids, model.id)
         return cls(schedule, Leaving.read(model, tables, cohort, schedule, censoring, weights), groups)
@@ -100,6 +105,9 @@ def evaluate_tables(
         training = read_cohort(fit.model, *comparator, rules)
     elif comparator and training is None:
         notes.append("There is no comparator, as the fit holds no training data.")
+    if training is not None and training.follow_up.has_intervals:
+        training = None
+        notes.append("There is no comparator, as a Cox model needs the training cohort's exact event times.")
     if is_recalibrated(fit):
         notes.append("The fit was recalibrated. Its calibration is optimistic for any subjects who served for that.")
     return assemble(

@@ -213,7 +213,7 @@ def _sample(
     fit: Result, cohort: Cohort, parameters: Parameters, kinds: tuple[str, ...], seed: int
 ) -> tuple[_Update, Array]:
     """Draws from the posterior at the fit's mean, each moved by one Newton step to suit its own draw of the fit."""
-    frozen = covering(fit.frozen, cohort.follow_up.exit.max())
+    frozen = covering(fit.frozen, max(cohort.follow_up.exit.max(), cohort.last_visits().max()))
     rng, guide, update = np.random.default_rng(seed), average_draws(parameters), _Update(frozen.hazards, kinds)
     nodes = max(fit.diagnostics.nodes, 4)
     likelihood = Likelihood.of_outcomes(frozen, cohort, nodes, guide)

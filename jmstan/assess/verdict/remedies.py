@@ -86,7 +86,8 @@ def survival(fit: Result, hazard: Hazard) -> str:
     kind, of = hazard.baseline.kind, f" for {hazard.cause.name}" * fit.model.names_causes
     if fit.options.method in ("plug-in", "two-stage-published"):
         return 'Use method="two-stage": this method biases the associations.'
+    can_be_cox = kind != "cox" and not fit.model.has_intervals
     if kind in ("weibull", "piecewise"):
-        return f'Use a baseline that can bend more{of}: baseline="spline" or "cox".'
-    other = f'Try baseline="cox"{of}, or look' if kind != "cox" else "Look"
+        return f'Use a baseline that can bend more{of}: baseline="spline"' + ' or "cox"' * can_be_cox + "."
+    other = f'Try baseline="cox"{of}, or look' if can_be_cox else "Look"
     return f"{other} with check_survival(by=...) for a group that needs a covariate or a stratum."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import stats
 
+from jmstan.assess.checks.completion import with_event_times
 from jmstan.assess.checks.errors import MOST_SUBJECTS
 from jmstan.assess.checks.replicates import replicate_follow_up
 from jmstan.assess.verdict import remedies
@@ -20,7 +21,7 @@ NEGLIGIBLE = 0.2  # the log of a ratio of rates
 
 
 def survival(fit: Result, rng: np.random.Generator) -> Iterator[Finding]:
-    cohort = fit.training()
+    cohort = with_event_times(fit)
     cohort = cohort.take(rng.permutation(len(cohort))[:MOST_SUBJECTS])
     grid, replicates = replicate_follow_up(fit, cohort, REPLICATES, rng)
     outcomes = [cohort.follow_up, *replicates]
@@ -43,7 +44,7 @@ def survival(fit: Result, rng: np.random.Generator) -> Iterator[Finding]:
         yield Finding(
             p_value,
             f"The {what} come about as often, and as early, as in replicated cohorts.",
-            f"Where {hazard.cause.exit} is {rounded(start)} to {rounded(stop)} there are {counts[0, place]:.0f} "
+            f"Where {fit.model.clock} is {rounded(start)} to {rounded(stop)} there are {counts[0, place]:.0f} "
             f"{what}{among}, but replicated cohorts have {expected[place]:.0f} in as much time at risk.",
             remedies.survival(fit, hazard),
         )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jmstan.assess.checks.errors import Errors, Sample
+from jmstan.assess.checks.imputations import MOST_CHECKED, majority, parts_of
 from jmstan.assess.verdict import markers
 from jmstan.assess.verdict.finding import Finding
 from jmstan.assess.verdict.survival import survival
@@ -27,7 +28,8 @@ def check_model(fit: Result) -> pd.DataFrame:
     if fit.cohort is None and fit.verdict is not None:
         return fit.verdict.copy()
     if fit not in _KNOWN:
-        _KNOWN[fit] = _table(gather_findings(fit), _RANKS_WITH_DRIFT if fit.model.has_drift else _RANKS)
+        ranks = _RANKS_WITH_DRIFT if fit.model.has_drift else _RANKS
+        _KNOWN[fit] = majority([_table(gather_findings(part), ranks) for part in parts_of(fit, MOST_CHECKED)])
     return _KNOWN[fit].copy()
 
 

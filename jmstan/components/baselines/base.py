@@ -21,6 +21,7 @@ class Outcomes:
 
     events: Points
     periods: Intervals
+    hidden: Intervals  # each holds an event whose time is not known, and is in neither of the others
 
     @property
     def exposure(self) -> float:

@@ -52,8 +52,12 @@ def _cause(
     """The predictors of its functions' arguments, and then its own."""
     outcomes = hazard.outcomes(cohort)
     events, nodes = outcomes.events, hazard.nodes(cohort, outcomes.periods, count, parameters)
+    hidden = nodes.take(np.empty(0, int))
+    if len(outcomes.hidden):
+        hidden = hazard.nodes(cohort, outcomes.hidden, count, parameters)
     earlier = copies.nodes(hazard)
-    points = Points(*(np.concatenate([getattr(x, f.name) for x in (events, nodes, earlier)]) for f in fields(Points)))
+    parts = events, nodes, hidden, earlier
+    points = Points(*(np.concatenate([getattr(x, f.name) for x in parts]) for f in fields(Points)))
     order = np.argsort(points.subject, kind="stable")
     predictor = hazard.at(copies.cohort, points.take(order), count).predictor.take(np.argsort(order), points.subject)
     data = {
@@ -63,12 +67,12 @@ def _cause(
         "n_strata": len(hazard.strata),
         "n_basis": len(hazard.baseline.rows()),
         "point_subject": points.subject + 1,
-        "weight": np.r_[np.zeros(len(events)), nodes.weight, earlier.weight],
+        "weight": np.r_[np.zeros(len(events)), nodes.weight, np.zeros(len(hidden)), earlier.weight],
         "copy_edges": np.searchsorted(earlier.subject, len(cohort) + np.arange(len(copies) + 1)) + 1,
         "basis": hazard.baseline.basis(points.time),
         "stratum": points.stratum + 1 if len(hazard.strata) > 1 else [],
         "baseline_at": np.transpose([list(map(table.position, names)) for names in hazard.baseline_names]),
-    }
+    } | _intervals(hidden, len(events) + len(nodes))
     cells = Cells.of(frozen, cohort)
 
     def terms(each: Predictor) -> Data:
@@ -82,6 +86,19 @@ def _cause(
         yield data | no_baseline | terms(argument) | _function(frozen, term, table) | _NO_JUMPS | {"n_functions": 0}
     own = terms(predictor) | _jumps(hazard, events, nodes, table) | {"n_functions": len(predictor.functions)}
     yield data | own | _NO_FUNCTION
+
+
+def _intervals(nodes: Nodes, before: int) -> Data:
+    """Each interval's nodes as a row of a matrix, filled up with weights of zero. They follow `before` other points."""
+    first, counts = np.unique(nodes.subject, return_index=True, return_counts=True)[1:]
+    steps = np.arange(counts.max(initial=0))[:, None]
+    rows = (first + np.minimum(steps, counts - 1)).ravel()
+    return {
+        "n_intervals": len(first),
+        "interval_width": len(steps),
+        "interval_point": before + 1 + rows,
+        "interval_weight": nodes.weight[rows] * (steps < counts).ravel(),
+    }
 
 
 def _position(table: ParameterTable, name: str) -> int:

@@ -54,9 +54,11 @@ class Integrals:
         for exposure in self.exposures:
             chunks = _chunks(exposure, parameters, effects)
             total -= np.concatenate([exposure.increments(*chunk).sum(axis=(0, 1)) for chunk in chunks])
-            hazard, cohort = exposure.hazard, self.posterior.cohort
-            at_events = hazard.at(cohort, hazard.outcomes(cohort).events, self.nodes)
+            at_events, *hidden = exposure.hazard.at_events(self.posterior.cohort, self.nodes, self.guide)
             total += at_events.log_hazard(parameters, effects).sum(axis=(0, 1))
+            for part in hidden:
+                chunks = _chunks(part, parameters, effects)
+                total += np.concatenate([part.event_terms(*chunk).sum(axis=(0, 1)) for chunk in chunks])
         if entrants := Entrants.of(self.posterior.frozen, self.posterior.cohort, self.nodes, self.guide):
             total -= entrants.log_chance(parameters).sum(axis=0)
         return total

@@ -100,11 +100,16 @@ class Hazards:
 
         with np.errstate(over="ignore", invalid="ignore"):
             mode = maximise(point[None], direction, height, NEWTON_STEPS)[0][0]
-        score, curvature = self._derivatives(mode)
+            score, curvature = self._derivatives(mode)
         return mode, score + curvature @ mode, curvature
 
     def _height(self, point: Array) -> float:
-        total = sum(part.linearise(self.guide, point)[0].sum() for part in self.terms.events)
+        total = 0.0
+        for part in self.terms.events:
+            if part.population.is_interval:
+                total += part.event_terms(self.guide, point[:, None, None]).item()
+            else:
+                total += part.linearise(self.guide, point)[0].sum()
         for part, expected in zip(self.terms.exposures, self.expected, strict=True):
             total -= expected @ np.exp(part.linearise(self.guide, point)[0])
         return total
@@ -113,7 +118,12 @@ class Hazards:
         """The score, and the curvature that the hazards would have if their logs were linear."""
         score, curvature = np.zeros(len(point)), np.zeros((len(point), len(point)))
         for part in self.terms.events:
-            score += part.linearise(self.guide, point)[1].sum(axis=0)
+            logs, slopes = part.linearise(self.guide, point)
+            weights = np.ones(len(logs))
+            if part.population.is_interval:
+                weights = part.expected(self.guide)[:, 0] * np.exp(logs)
+                weights = np.nan_to_num(weights / np.expm1(weights.sum()))
+            score += weights @ slopes
         for part, typical in zip(self.terms.exposures, self.expected, strict=True):
             logs, slopes = part.linearise(self.guide, point)
             expected = typical * np.exp(logs)

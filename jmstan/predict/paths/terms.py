@@ -7,7 +7,7 @@ import numpy as np
 
 from jmstan.components.effects import EffectsDistribution
 from jmstan.model.drift import Drift
-from jmstan.model.hazard import HazardAt
+from jmstan.model.hazard import HazardAt, log_chance
 from jmstan.model.likelihood import Likelihood, MarkerTerm
 from jmstan.model.predictor import FunctionTerm
 from jmstan.model.signals import LinearSignal, Signal
@@ -87,6 +87,8 @@ class HazardPoints:
         return np.maximum(np.einsum("nd,npd->pd", self.expected(parameters), relative), 0)
 
     def event_terms(self, parameters: Parameters, unknowns: Array) -> Array:
+        if self.population.is_interval:
+            return log_chance(self.cumulative(parameters, unknowns))
         return self.population.event_terms(parameters, _NO_EFFECTS)[0] + self._log_relative(parameters, unknowns)[0]
 
     def _log_relative(self, parameters: Parameters, unknowns: Array) -> Array:

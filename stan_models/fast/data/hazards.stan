@@ -10,6 +10,13 @@ array[n_predictors, max_M] int point_subject;
 array[n_predictors] vector[max_M] weight;
 array[n_predictors, n_copies + 1] int copy_edges; // each copy's first among the copies' nodes
 
+// Events that are only known to lie in an interval. Its nodes follow those of follow-up, and have no `weight`.
+array[n_predictors] int<lower=0> n_intervals;
+array[n_predictors] int<lower=0> interval_width; // the most nodes in one
+int<lower=1> max_interval_nodes;
+array[n_predictors, max_interval_nodes] int interval_point; // the first node of each, then the second...
+array[n_predictors] vector[max_interval_nodes] interval_weight;
+
 // log h0(t) = basis(t) . coefficients, with one set of coefficients for each stratum
 array[n_predictors] int baseline; // see functions/baselines.stan
 array[n_predictors] int<lower=1> n_strata;
