@@ -182,6 +182,13 @@ KINDS = {
         | {"event.change(y, window=2)": 0.5},
     ),
     "intervals": Kind(LEVEL, surv(outcome=INTERVAL), LEVELS | NOISE | VALUE | WEIBULL, times=(0, 1, 2, 4, 6, 8)),
+    "variability": Kind(
+        jm.Marker(LEVEL, sigma="x + (1 | id)"),
+        surv("value(y) + variability(y)"),
+        {**LEVELS, **VALUE, **WEIBULL, "y.log_sigma.Intercept": -1.0, "y.log_sigma.x": 0.2, "baseline.log_rate": -2.2}
+        | {"sd(y.log_sigma.Intercept)": 0.5, "cor(y.Intercept, y.log_sigma.Intercept)": 0.3}
+        | {"event.variability(y)": 0.8},
+    ),
     "gamma": family("gamma", {"y.shape": 6.0}),
     "beta": family("beta", {"y.precision": 20.0}),
     "ordinal": family("ordinal", {"y.cut[1|2]": 1.0, "y.cut[2|5]": 2.5, "sd(y.Intercept)": 1.5}, levels=(0, 1, 2, 5)),

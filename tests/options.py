@@ -114,6 +114,16 @@ MODELS = {
         for b, terms in {"weibull": "value(bili)", "piecewise": "ns(value(bili), 2)", "spline": "effects(bili)"}.items()
     },
     "left censoring": _event('Surv(years, death, type = "left") ~ value(bili)'),
+    "variability": pbc_model("value(bili) + variability(bili)", jm.Marker(LINE, sigma="sex + (1 | id)")),
+    "variability of two markers, t errors, limits": pbc_model(
+        "exp(variability(albumin)) + value(bili)",
+        [
+            jm.Marker(LINE, family="t", sigma="year"),
+            "log(ast) ~ 1 + (1 | id)",
+            jm.Marker("albumin ~ year + (1 | id)", lower_limit=2.8, sigma="~ year + (1 | id)"),
+        ],
+        independent_markers=True,
+    ),
     "offset": pbc_model("value(bili) + offset(log(switch))"),
     "offset that changes, Cox": pbc_model("offset(pmax(year - switch, 0) / 5)", baseline="cox"),
     "gamma": _second("albumin ~ year + (year | id)", family="gamma"),

@@ -47,8 +47,8 @@ def read_follow_up(model: Specification, rows: Frame) -> FollowUp:
     start = np.where(later & at_most(start, np.roll(stop, 1)), np.roll(stop, 1), start)
     if (empty := stop <= start).any():
         raise InputError(
-            f"{' or '.join(map(str, first.ends))} must be after {first.entry or 'time zero'}, but is {listing(stop[empty])} for "
-            f"{rows.who(empty)}. Correct it, or remove subjects who were never at risk."
+            f"{' or '.join(map(str, first.ends))} must be after {first.entry or 'time zero'}, but is "
+            f"{listing(stop[empty])} for {rows.who(empty)}. Correct it, or remove subjects who were never at risk."
         )
     if events is None:
         events = np.array([_events(cause, rows) for cause in model.causes])

@@ -24,7 +24,7 @@ Scales = Mapping[Atom, tuple[float, float]]
 
 
 def marker_parameters(frozen: FrozenModel, cohort: Cohort) -> list[Parameter]:
-    result, effect_units = [], []
+    result, effect_units = [], np.empty(len(frozen.effects))
     for trajectory, visits in zip(frozen.trajectories, cohort.markers, strict=True):
         linked = trajectory.family.linked(visits.measurements)
         if np.ptp(linked) == 0:
@@ -32,10 +32,13 @@ def marker_parameters(frozen: FrozenModel, cohort: Cohort) -> list[Parameter]:
         scales = [Scale(float(linked.mean()), float(linked.std()), float(linked.std()))]
         if isinstance(trajectory.marker, Curve):
             scales = pooled_curve(trajectory.marker, visits.time, linked)
-        for part, scale in zip(trajectory.parts, scales, strict=True):
+        parts = list(zip(trajectory.parts, scales, strict=True))
+        if trajectory.log_sigma:  # it starts where a constant sigma does
+            parts.append((trajectory.log_sigma, Scale(float(np.log(linked.std() / 2)), 1.0, 0.5)))
+        for part, scale in parts:
             coefficients, random = _linear_part(part, visits, scale.typical, scale.unit)
             result += coefficients
-            effect_units += list(scale.effect_unit / np.sqrt(np.mean(random**2, axis=0)))
+            effect_units[part.effects] = scale.effect_unit / np.sqrt(np.mean(random**2, axis=0))
         result += trajectory.family.default_parameters(visits.measurements)
     distribution = frozen.effects
     result += [

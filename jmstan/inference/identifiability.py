@@ -63,6 +63,8 @@ class _Marker:
     @property
     def noise(self) -> list[str]:
         """The parameter for the scatter of the visits, if the family has one."""
+        if self.trajectory.log_sigma:
+            return list(self.trajectory.log_sigma.coefficients[:1])
         return [name for role, name in self.term.family.parameters.items() if role != "df"]
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jmstan.components.parameter import Parameter
-from jmstan.model.approximation import Approximation, Averaged
+from jmstan.model.approximation import Approximation, Averaged, AveragedSigma
 from jmstan.model.likelihood import Likelihood
 from jmstan.model.modes import find_modes, solve
 from jmstan.model.signals import CurveSignal
@@ -25,7 +25,7 @@ class Pilot:
     parameters: dict[str, Array]
     effects: Array
     covariance: Array  # of each subject's effects
-    approximations: tuple[Approximation, ...]
+    approximations: tuple[Approximation, ...]  # of each marker, and then of each log sigma that has a formula
     prior_weight: Array
 
 
@@ -34,8 +34,9 @@ def run_pilot(likelihood: Likelihood, rows: Sequence[Parameter]) -> Pilot:
         likelihood.distribution,
         [Averaged.of(marker, likelihood.size) for marker in likelihood.markers],
     )
+    markers += [AveragedSigma(marker, 1) for marker in likelihood.markers if marker.log_sigma]
     start, by_name = {row.name: np.array([row.start]) for row in rows}, {row.name: row for row in rows}
-    coefficients = [name for marker in likelihood.markers for name in marker.signal.coefficients]
+    coefficients = [name for marker in markers for name in marker.signal.coefficients]
     # The default priors keep a weakly identified curve or a separated binary marker in range.
     root = centring_matrix([by_name[name] for name in coefficients]).reshape(len(coefficients), len(coefficients))
     root = root / np.array([2.5 * by_name[name].unit for name in coefficients])[:, None]

@@ -30,6 +30,7 @@ from jmstan.model.hazard import Hazard
 from jmstan.model.trajectory import LinearPart, Trajectory
 from jmstan.model.transient import Transient
 from jmstan.spec.events import Cause
+from jmstan.spec.markers import LinearFormula
 from jmstan.spec.model import Specification
 from jmstan.support import limits
 from jmstan.support.arrays import Array, at_most
@@ -58,12 +59,15 @@ class FrozenModel:
         ):
             parts = []
             for formula in marker.parts:
-                random = tuple(Design(bracket.terms, memory) for bracket in formula.random)
-                parts.append(LinearPart(formula.label, Design(formula.fixed, memory), random, effects))
+                parts.append(_linear_part(formula, memory, effects))
                 effects = parts[-1].effects.stop
             if family.has_levels:
                 family = replace(family, levels=tuple(memory.bases[marker.name]["levels"]))
             result.append(Trajectory(marker, family, tuple(parts), self.model.time))
+        for number, (trajectory, memory) in enumerate(zip(result, self.marker_designs, strict=True)):
+            if trajectory.marker.log_sigma:
+                part = _linear_part(trajectory.marker.log_sigma, memory, effects)
+                result[number], effects = replace(trajectory, log_sigma=part), part.effects.stop
         for number, trajectory in enumerate(result):
             if self.knots and (term := trajectory.marker.drift):
                 name = trajectory.marker.name
@@ -97,12 +101,14 @@ class FrozenModel:
         """Each formula's first bracket joins one correlated block; further brackets, and `||`, stand apart."""
         names: list[str] = []
         keys: list[object] = []
-        for number, trajectory in enumerate(self.trajectories):
-            for part, formula in zip(trajectory.parts, trajectory.marker.parts, strict=True):
-                names += part.effect_names
-                for position, (design, bracket) in enumerate(zip(part.random, formula.random, strict=True)):
-                    joint = (part.label, position) if position else (number * self.model.independent_markers,)
-                    keys += [joint if bracket.correlated else (part.label, name) for name in design.names]
+        markers = list(enumerate(self.trajectories))
+        formulas = [(k, *pair) for k, t in markers for pair in zip(t.parts, t.marker.parts, strict=True)]
+        formulas += [(k, t.log_sigma, t.marker.log_sigma) for k, t in markers if t.log_sigma and t.marker.log_sigma]
+        for number, part, formula in formulas:
+            names += part.effect_names
+            for position, (design, bracket) in enumerate(zip(part.random, formula.random, strict=True)):
+                joint = (part.label, position) if position else (number * self.model.independent_markers,)
+                keys += [joint if bracket.correlated else (part.label, name) for name in design.names]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise InputError(f"The effect {listing(repeated)} appears twice. Write later brackets as (0 + x | id).")
         if len(names) > limits.EFFECTS:
@@ -148,6 +154,11 @@ class FrozenModel:
         placeholders = {f: link.columns(str(f), effects[link.marker]) for f, link in cause.associations.items()}
         placeholders |= {factor: function.columns for factor, function in cause.functions.items()}
         return Design(cause.terms, memory, placeholders)
+
+
+def _linear_part(formula: LinearFormula, memory: Memory, first_effect: int) -> LinearPart:
+    random = tuple(Design(bracket.terms, memory) for bracket in formula.random)
+    return LinearPart(formula.label, Design(formula.fixed, memory), random, first_effect)
 
 
 def freeze_designs(model: Specification, cohort: Cohort) -> FrozenModel:

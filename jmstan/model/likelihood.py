@@ -12,10 +12,18 @@ from jmstan.data.cohort import Cohort
 from jmstan.model.drift import Drift
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import HazardAt
-from jmstan.model.signals import Signal
+from jmstan.model.signals import LinearSignal, Signal
 from jmstan.model.transient import Transient
 from jmstan.support.arrays import Array, Parameters, rows_of, sum_by
 from jmstan.support.quadrature import Intervals
+
+
+def with_sigma(family: Family, log_sigma: LinearSignal | None, parameters: Parameters, effects: Array) -> Parameters:
+    """With any sigma that follows a formula, shaped like the trajectory. `effects` may be (subjects, effects)."""
+    if log_sigma is None:
+        return parameters
+    logs = log_sigma.evaluate(parameters, effects) if effects.ndim > 2 else log_sigma.linearise(parameters, effects)[0]
+    return {**parameters, f"{family.marker}.sigma": np.exp(logs)}
 
 
 @dataclass(frozen=True)
@@ -25,25 +33,39 @@ class MarkerTerm:
     signal: Signal
     time: Array
     transient: Transient | None = None
+    log_sigma: LinearSignal | None = None
+
+    def given(self, parameters: Parameters, effects: Array) -> Parameters:
+        """The parameters as the family needs them."""
+        return with_sigma(self.family, self.log_sigma, parameters, effects)
+
+    def sigma_scores(self, mean: Array, given: Parameters, variance: Array | float = 0.0) -> tuple[Array, Array]:
+        """The score of each visit's log sigma, and the mean of its expected and observed information."""
+        residual, weight = self.family.working(self.data, mean, given, variance)
+        is_seen = self.data.censoring == 0
+        squared = weight * (residual * (self.data.response - mean) + variance * is_seen)
+        return squared - is_seen, is_seen + abs(squared) + 1e-6
 
     def log_likelihood(self, parameters: Parameters, effects: Array) -> Array:
         data, mean = self.data, self.signal.evaluate(parameters, effects)
         if not self.transient:
-            return self.family.log_likelihood(data, mean, parameters, len(effects))
+            return self.family.log_likelihood(data, mean, self.given(parameters, effects), len(effects))
         response = like(data.response, mean)
         errors, log_scale = self.transient.whiten(data.subject, self.time, response - mean, parameters)
         by_visit = self.family.log_density(data, response - errors, parameters) - log_scale[:, None]
         return sum_by(data.subject, by_visit, len(effects))
 
     def outlier_scores(self, parameters: Parameters, effects: Array) -> Array:
-        return self.family.outlier_scores(self.data, self.signal.evaluate(parameters, effects), parameters)
+        mean = self.signal.evaluate(parameters, effects)
+        return self.family.outlier_scores(self.data, mean, self.given(parameters, effects))
 
     def subset(self, chosen: Array) -> MarkerTerm:
         return self.take(*rows_of(self.data.subject, chosen))
 
     def take(self, rows: Array, subject: Array) -> MarkerTerm:
         data, signal = self.data.take(rows, subject), self.signal.take(rows, subject)
-        return replace(self, data=data, signal=signal, time=self.time[rows])
+        log_sigma = self.log_sigma and self.log_sigma.take(rows, subject)
+        return replace(self, data=data, signal=signal, time=self.time[rows], log_sigma=log_sigma)
 
 
 @dataclass(frozen=True)
@@ -64,6 +86,7 @@ class Likelihood:
                 trajectory.at_visits(visits, cohort.marker_covariates),
                 visits.time,
                 trajectory.drift.transient if trajectory.drift else None,
+                trajectory.log_sigma.signal(visits.frame) if trajectory.log_sigma else None,
             )
             for trajectory, visits in zip(frozen.trajectories, cohort.markers, strict=True)
         )

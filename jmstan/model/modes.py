@@ -32,10 +32,18 @@ def scoring_system(
 
     for number, marker in enumerate(likelihood.markers):
         mean, _, slopes = marker.signal.linearise(parameters, effects)
-        residual, weight = marker.family.working(marker.data, mean, parameters)
+        given = marker.given(parameters, effects)
+        residual, weight = marker.family.working(marker.data, mean, given)
+        if marker.log_sigma and trust is None:
+            add(
+                marker.data.subject,
+                marker.log_sigma.random,
+                *marker.sigma_scores(mean, given),
+                marker.log_sigma.effects,
+            )
         if trust is not None:
             heavy = marker.family.heavy_tailed
-            weight = trust[number] * (marker.family.get("sigma", parameters) ** -2.0 if heavy else weight)
+            weight = trust[number] * (marker.family.get("sigma", given) ** -2.0 if heavy else weight)
         add(marker.data.subject, slopes, weight * residual, weight, marker.signal.effects)
     for exposure in likelihood.exposures if trust is None else ():
         expected = exposure.increments(parameters, column)[:, 0, 0]

@@ -56,6 +56,7 @@ class Trajectory:
     parts: tuple[LinearPart, ...]
     time: str
     drift: Drift | None = None
+    log_sigma: LinearPart | None = None  # its effects follow those of all trajectories
 
     @property
     def coefficients(self) -> tuple[str, ...]:
@@ -94,6 +95,9 @@ class Trajectory:
         curve = self.marker.expression.derivative() if slope else self.marker.expression
         return CurveSignal(subject, self.curve_parameters(covariates), curve, time[:, None], np.ones((len(time), 1)))
 
+    def log_sigma_at(self, covariates: Covariates, subject: Array, time: Array, as_of: Array) -> LinearSignal | None:
+        return self.log_sigma.signal(self.frame(covariates, subject, time, as_of)) if self.log_sigma else None
+
     def curve_parameters(self, covariates: Covariates) -> tuple[LinearSignal, ...]:
         everyone = np.arange(len(covariates.ids))
         frame = covariates.at(everyone, np.zeros(len(everyone)), self.columns)
@@ -113,7 +117,9 @@ class Trajectory:
     def kinks(self, frame: Frame) -> list[Array]:
         if isinstance(self.marker, Curve):
             return [np.full(len(frame), kink) for kink in self.marker.expression.kinks]
-        designs = [design for part in self.parts for design in (part.fixed, *part.random)]
+        designs = [
+            design for part in filter(None, (*self.parts, self.log_sigma)) for design in (part.fixed, *part.random)
+        ]
         return [kink for design in designs for kink in design.kinks(frame, self.time)]
 
     def _drifting(self, line: LinearSignal, time: Array) -> LinearSignal:
@@ -133,6 +139,11 @@ class Course:
 
     def value(self, slope: bool = False) -> Signal:
         return self.trajectory.value(self.covariates, self.subject, self.time, self.as_of, slope)
+
+    def log_sigma(self) -> Signal:
+        signal = self.trajectory.log_sigma_at(self.covariates, self.subject, self.time, self.as_of)
+        assert signal
+        return signal
 
     def parameter(self, number: int) -> Signal:
         return self.trajectory.curve_parameters(self.covariates)[number].take(self.subject, self.subject)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,15 @@ import pandas as pd
 from jmstan.components.families.base import Measurements
 from jmstan.data.cohort import Cohort
 from jmstan.inference.result import Result
-from jmstan.model.likelihood import Likelihood, MarkerTerm
-from jmstan.model.signals import Signal
+from jmstan.model.likelihood import Likelihood, MarkerTerm, with_sigma
+from jmstan.model.signals import LinearSignal, Signal
+from jmstan.model.trajectory import Trajectory
 from jmstan.predict.cases import Cases, Effort, check_size
 from jmstan.predict.paths.gaussian import Errors
 from jmstan.predict.paths.sampler import covering
 from jmstan.predict.resampling import Particles, Resampler
 from jmstan.predict.risk import LEVELS, start_flags, subject_stream
 from jmstan.predict.support import flag_forecast
-from jmstan.spec.markers import Marker
 from jmstan.support.arrays import Array, Parameters, at_most, average_draws, rows_of
 from jmstan.support.running import one_blas_thread
 
@@ -69,7 +69,7 @@ def forecast_marker(fit: Result, cases: Cases, number: int, times: Array, effort
             past = Likelihood.of_markers(frozen, cohort).markers[number]
             for particles in resampler.run(len(rows), pose):
                 streams = [subject_stream(effort.seed, name) for name in cohort.ids[particles.subjects]]
-                drawn = _measurements(past, trajectory.marker, times, particles, streams)
+                drawn = _measurements(past, trajectory, cohort, times, particles, streams)
                 bands = particles.quantiles(LEVELS[1:], drawn)
                 summaries[rows[particles.subjects]] = np.dstack(
                     [particles.mean, particles.quantiles(LEVELS), bands, particles.mcse]
@@ -88,10 +88,16 @@ def forecast_marker(fit: Result, cases: Cases, number: int, times: Array, effort
 
 
 def _measurements(
-    past: MarkerTerm, marker: Marker, times: Array, particles: Particles, streams: list[np.random.Generator]
+    past: MarkerTerm,
+    trajectory: Trajectory,
+    cohort: Cohort,
+    times: Array,
+    particles: Particles,
+    streams: list[np.random.Generator],
 ) -> Array:
     """New measurements, with the trials or the exposure of the subject's last; none if there is no such number."""
     drawn: list[Any] = []
+    marker = trajectory.marker
     for place, stream in enumerate(streams):
         own = past.subset(particles.subjects[place : place + 1])
         trials = (
@@ -103,12 +109,25 @@ def _measurements(
             drawn.append(np.full(particles.values[place].shape, np.nan))
             continue
         future = Measurements(np.zeros(1, int), np.zeros(1), trials, np.zeros(1, int))
-        drawn.append(draw_later(stream, own, future, times, particles, place))
+        log_sigma = later_log_sigma(trajectory, cohort, particles.subjects[place], times)
+        drawn.append(draw_later(stream, own, future, times, particles, place, log_sigma))
     return np.array(drawn)
 
 
+def later_log_sigma(trajectory: Trajectory, cohort: Cohort, subject: int, times: Array) -> LinearSignal | None:
+    """Of one subject, who is numbered 0 in it."""
+    signal = trajectory.log_sigma_at(cohort.marker_covariates, np.full(len(times), subject), times, times)
+    return signal and replace(signal, subject=np.zeros(len(times), int))
+
+
 def draw_later(
-    rng: np.random.Generator, own: MarkerTerm, future: Measurements, times: Array, particles: Particles, place: int
+    rng: np.random.Generator,
+    own: MarkerTerm,
+    future: Measurements,
+    times: Array,
+    particles: Particles,
+    place: int,
+    log_sigma: LinearSignal | None,
 ) -> Array:
     """(times, particles, draws): new measurements of the subject at that place, whose past values are `own`."""
     parameters, means = particles.parameters, particles.values[place]
@@ -126,5 +145,7 @@ def draw_later(
         start, drawn = rng.bit_generator.state, np.empty(means.shape)
         for row, mean in enumerate(means):
             rng.bit_generator.state = start
-            drawn[row] = own.family.draw_next(rng, future, mean[None], parameters, errors)[0]
+            at = log_sigma and log_sigma.take(np.array([row]), future.subject)
+            given = with_sigma(own.family, at, parameters, particles.effects[place, None])
+            drawn[row] = own.family.draw_next(rng, future, mean[None], given, errors)[0]
     return drawn

@@ -8,7 +8,7 @@ from jmstan.data.cohort import Cohort, MarkerVisits
 from jmstan.inference.result import Result
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.cases import Cases
-from jmstan.predict.forecast import Course, draw_later
+from jmstan.predict.forecast import Course, draw_later, later_log_sigma
 from jmstan.predict.paths.sampler import covering
 from jmstan.predict.resampling import Resampler
 from jmstan.support.arrays import Array, average_draws
@@ -47,7 +47,8 @@ def rank_later_values(fit: Result, cohort: Cohort, number: int, rows: Array, kno
             for particles in resampler.run(len(batch), pose):
                 for place, case in enumerate(batch[particles.subjects]):
                     own, later = past.subset(particles.subjects[[place]]), visits.measurements.take(rows[[case]], _ONE)
-                    drawn = draw_later(rng, own, later, time[[case]], particles, place)
+                    log_sigma = later_log_sigma(trajectory, histories, particles.subjects[place], time[[case]])
+                    drawn = draw_later(rng, own, later, time[[case]], particles, place, log_sigma)
                     sides = drawn[0] < later.response, drawn[0] <= later.response
                     ranks[case] = [(particles.weights[place] * side).sum(axis=0).mean() for side in sides]
     censoring = visits.measurements.censoring[rows]

@@ -134,5 +134,7 @@ class Population:
 
 def expected_value(trajectory: Trajectory, linked: Array, parameters: Parameters) -> Array:
     """Of a measurement, from the trajectory on the link scale; with trials, of the share."""
+    if trajectory.family.is_additive:
+        return linked
     zeros = np.zeros(len(linked), int)
     return trajectory.family.moments(Measurements(zeros, zeros, zeros + 1.0, zeros), linked, parameters)[0]

@@ -23,6 +23,7 @@ from jmstan.formula.syntax import names_in
 from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel, freeze_designs, place_knots
 from jmstan.model.hazard import Hazard
+from jmstan.model.likelihood import with_sigma
 from jmstan.predict.inspections import inspected
 from jmstan.predict.paths.sampler import covering
 from jmstan.spec.model import Specification
@@ -145,6 +146,7 @@ def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]
     positive += [transient.range_name for transient in transients]
     shares = [transient.share_name for transient in transients]
     needed = [*shares, *(name for t in frozen.trajectories for name in t.coefficients), *positive, *distribution.pairs]
+    needed += [name for t in frozen.trajectories if t.log_sigma for name in t.log_sigma.coefficients]
     values = dict(known)
     for hazard in frozen.hazards:
         if not hazard.baseline.is_placed:
@@ -239,7 +241,8 @@ def _visit_table(
             errors = transient.draw(rng, subject, time, values, mean.shape)
             drawn = mean + trajectory.family.get("sigma", values) * errors
         else:
-            drawn = trajectory.family.draw(rng, layout, mean, values)
+            log_sigma = trajectory.log_sigma_at(cohort.marker_covariates, subject, time, time)
+            drawn = trajectory.family.draw(rng, layout, mean, with_sigma(trajectory.family, log_sigma, values, effects))
         measured = invert(marker.response, drawn[:, 0, 0], labels)
         if marker.censored:
             lower = option_values(marker.lower_limit, frame, -np.inf)

@@ -146,9 +146,12 @@ class MarkerScale:
         return None
 
     def _outliers(self, data: Measurements, level: Array) -> Array:
-        """At the median trajectory and the posterior mean. Where a subject's visits share a weight, none stands out."""
+        """At the median trajectory and the posterior mean. Where a subject's visits share a weight, none stands out.
+
+        Nor is one marked where sigma has a formula, as the forecast does not give the subject's own.
+        """
         family = self.trajectory.family
-        if not family.heavy_tailed or family.shares_weight or not len(level):
+        if not family.heavy_tailed or family.shares_weight or family.sigma_varies or not len(level):
             return np.zeros(len(level), bool)
         weight = family.working(data, level, self._guide)[1] * family.get("sigma", self._guide) ** 2
         return (weight < OUTLIER_WEIGHT) & (data.censoring == 0)

@@ -16,6 +16,8 @@ def describe_model(model: Specification, with_priors: bool = True) -> str:
         if marker.drift:
             error = "; visits close in time share a transient error" * model.transients[model.marker_list.index(marker)]
             lines.append(f"           the drift is a random walk, and part of m_{marker.name}(t){error}")
+        if marker.log_sigma:
+            lines.append(f"           log(sigma) ~ {str(marker.sigma).strip().removeprefix('~').strip()}")
         if isinstance(marker, Curve):
             lines += [f"           {name} ~ {formula}" for name, formula in marker.parameters.items()]
     effects = _distribution(model.effects_distribution.name, model.effects_distribution.df)

@@ -180,6 +180,8 @@ def _association(factor: Node, markers: tuple[Marker, ...]) -> Association | Non
             f"{given} is measured before follow-up on its own clock, so {factor} has no meaning. "
             f"Use effects({given}) or a curve's parameters."
         )
+    if kind.needs_sigma and not ((sigma := markers[position].log_sigma) and sigma.random):
+        raise InputError(f'{factor} needs each subject to have its own sigma: Marker(..., sigma="1 + (1 | id)").')
     if not timed and not any(part.random for part in markers[position].parts):
         raise InputError(f"{factor} needs a marker with random effects.")
     return kind(position, float(lag), window=float(window))

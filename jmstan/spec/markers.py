@@ -39,6 +39,10 @@ class LinearFormula:
         return factors_of([*self.fixed, *(term for bracket in self.random for term in bracket.terms)])
 
 
+def _right_side(text: object) -> Node:
+    return parse(str(text).strip().removeprefix("~"))
+
+
 def _linear_formula(label: str, right_side: Node) -> LinearFormula:
     terms, random = expand(right_side)
     effects = factors_of(term for bracket in random for term in bracket.terms)
@@ -61,6 +65,7 @@ class Marker:
     """A marker whose trajectory is a linear mixed model, such as "log(bili) ~ year + (year | id)".
 
     family: the distribution of the measurements; by default the model's `errors`.
+    sigma: for normal or t errors, a formula for the log of their scale, such as "age + (1 | id)".
     trials: for "binomial", a number or the column that holds it.
     levels: for "ordinal", its values or codes in increasing order. By default those seen in training.
     lower_limit, upper_limit: detection limits in the data's unit, each a number or a column.
@@ -71,6 +76,7 @@ class Marker:
     formula: str
     _: KW_ONLY
     family: str | None = None
+    sigma: str | None = None
     trials: int | str | None = None
     levels: Sequence[float] | None = None
     lower_limit: float | str | None = None
@@ -92,6 +98,8 @@ class Marker:
         for option in ("trials", "lower_limit", "upper_limit"):
             if not isinstance(getattr(self, option), Real | str | None):
                 raise InputError(f"{self.name}: {option} must be a number or a column's name.")
+        if not isinstance(self.sigma, str | None):
+            raise InputError(f'{self.name}: sigma is a formula for the log of the scale, such as "1 + (1 | id)".')
         if not isinstance(self.before_followup, bool):
             raise InputError(f"{self.name}: before_followup must be True or False.")
         if self.name in (*names_in(*self.factors), *self.offset_columns):
@@ -121,7 +129,21 @@ class Marker:
 
     @property
     def factors(self) -> tuple[Node, ...]:
-        return tuple(factor for part in self.parts for factor in part.factors)
+        return tuple(factor for part in self.formulas for factor in part.factors)
+
+    @cached_property
+    def log_sigma(self) -> LinearFormula | None:
+        if self.sigma is None:
+            return None
+        formula = _linear_formula(f"{self.name}.log_sigma", _right_side(self.sigma))
+        if formula.drift or formula.offset or () not in formula.fixed:
+            raise InputError(f"The sigma of {self.name} keeps its intercept, and takes no drift() or offset().")
+        return formula
+
+    @property
+    def formulas(self) -> tuple[LinearFormula, ...]:
+        """The trajectory's, and any of sigma."""
+        return (*self.parts, *filter(None, [self.log_sigma]))
 
     @property
     def drift(self) -> DriftTerm | None:
@@ -192,9 +214,7 @@ class Curve(Marker):
 
     @cached_property
     def parts(self) -> tuple[LinearFormula, ...]:
-        return tuple(
-            _linear_formula(name, parse(str(text).strip().removeprefix("~"))) for name, text in self.parameters.items()
-        )
+        return tuple(_linear_formula(name, _right_side(text)) for name, text in self.parameters.items())
 
     @cached_property
     def expression(self) -> CurveExpression:

@@ -93,7 +93,7 @@ class Specification:
     def families(self) -> tuple[Family, ...]:
         errors = parse_distribution("errors", self.errors, ERROR_DISTRIBUTIONS)
         chosen = [(m, parse_distribution("family", m.family) if m.family else errors) for m in self.marker_list]
-        return tuple(FAMILIES[each.name](marker.name, each.df, tuple(marker.levels or ())) for marker, each in chosen)
+        return tuple(FAMILIES[x.name](m.name, x.df, tuple(m.levels or ()), m.sigma is not None) for m, x in chosen)
 
     @property
     def needs_joint_fit(self) -> str | None:
@@ -101,6 +101,7 @@ class Specification:
         parts = {
             "offset in the event formula": any(cause.offset for cause in self.causes),
             "interval or left censoring": self.has_intervals,
+            "formula for sigma": self.has_variability,
         }
         return next((words for words, is_used in parts.items() if is_used), None)
 
@@ -108,6 +109,10 @@ class Specification:
     def has_intervals(self) -> bool:
         """Whether an event may only be known to lie between two times."""
         return any(cause.censoring != "right" for cause in self.causes)
+
+    @property
+    def has_variability(self) -> bool:
+        return any(marker.log_sigma for marker in self.marker_list)
 
     @property
     def clock(self) -> str:
@@ -141,7 +146,7 @@ class Specification:
     @cached_property
     def id(self) -> str:
         """The column that names the subject."""
-        brackets = [bracket for marker in self.marker_list for part in marker.parts for bracket in part.random]
+        brackets = [bracket for marker in self.marker_list for part in marker.formulas for bracket in part.random]
         groups = names_in(*(bracket.group for bracket in brackets))
         if len(groups) != 1:
             found = f"found {listing(groups)}" if groups else "found none"
@@ -202,6 +207,10 @@ class Specification:
                     f'{marker.name}: an offset is for the exposure of counts, in a Marker with the family "poisson" or '
                     '"negative-binomial". For other values, subtract it or divide by the exposure in the table.'
                 )
+            if marker.log_sigma and (not family.is_additive or family.shares_weight or isinstance(marker, Curve)):
+                raise InputError(f'{marker.name}: sigma= needs a Marker, not a Curve, with the family "normal" or "t".')
+            if marker.log_sigma and self.has_drift:
+                raise InputError(f"A model takes drift() or a formula for the sigma of {marker.name}. Remove one.")
             if self.time in marker.offset_columns:
                 raise InputError(
                     f"The offset of {marker.name} cannot depend on {self.time}. Give each visit's exposure in a column."

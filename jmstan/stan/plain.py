@@ -49,6 +49,7 @@ def plain_program(
     require(not frozen.hazards[0].cause.offset, "an offset")
     require(not frozen.hazards[0].cause.functions, "a function of an association")
     require(not cohort.follow_up.has_intervals, "interval or left censoring")
+    require(not frozen.model.has_variability, "a formula for sigma")
     require(len(set(table.distribution.blocks)) == 1, "uncorrelated effects")
     require(not cohort.markers[0].measurements.censoring.any(), "detection limits")
     require(not len(frozen.late_entrants(cohort)), 'the correction for delayed entry (they have entry="conditional")')

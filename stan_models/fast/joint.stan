@@ -118,6 +118,8 @@ model {
     }
   }
 
+  vector[n_values + 1] factors = append_row(theta, 1);
+
   // The markers
   for (k in 1 : n_markers) {
     vector[max_p] alpha = theta[alpha_at[k]];
@@ -129,7 +131,7 @@ model {
       }
       real sigma = theta[sigma_at[k]];
       target += -n_visits[k] * log(sigma) - 0.5 * squares / square(sigma);
-    } else {
+    } else if (family[k]) {
       array[N[k]] int subject = visit_subject[k, 1 : N[k]];
       vector[N[k]] m;
       if (curve_of[k]) {
@@ -147,14 +149,16 @@ model {
           }
         }
       }
-      vector[n_family_parameters[k]] own = theta[family_at[k, 1 : n_family_parameters[k]]];
+      if (log_sigma_of[k]) {
+        #include fast/variability.stan
+      }
+      vector[n_family_parameters[k]] own = factors[family_at[k, 1 : n_family_parameters[k]]];
       target += marker_log_likelihood(family[k], m, own, y[k, 1 : N[k]], counts[k, 1 : n_counts[k]],
                                       trials[k, 1 : n_counts[k]], side[k, 1 : n_censored[k]], visit_edges[k]);
     }
   }
 
   // Each cause: the log hazard at its events, less the cumulative hazard
-  vector[n_values + 1] factors = append_row(theta, 1);
   vector[max(n_functions) ? max_M : 0] from_functions;
   vector[n_copies] before_entry = rep_vector(0, n_copies); // the copies' cumulative hazards
   for (c in 1 : n_predictors) {

@@ -12,6 +12,7 @@ from jmstan.data.cohort import Cohort
 from jmstan.inference.result import Result
 from jmstan.model.hazard import Hazard
 from jmstan.predict.cases import Times, read_times
+from jmstan.support import limits
 from jmstan.support.arrays import Array, Parameters, at_most, batches, sum_by
 from jmstan.support.quadrature import Intervals, Points
 
@@ -91,7 +92,7 @@ def _rate(hazard: Hazard, stratum: int, time: Array, parameters: Parameters, sub
     points = Points(np.zeros(len(time), int), time, time, np.full(len(time), stratum))
     if subject is None or not len(time):
         return np.exp(hazard.log_baseline(hazard.baseline.basis(time), points.stratum, parameters))
-    effects = np.zeros((1, hazard.trajectories[-1].effects.stop, 1, 1))
+    effects = np.zeros((1, limits.EFFECTS, 1, 1))  # as many as any model has
     return np.exp(hazard.at(subject, points).log_hazard(parameters, effects)[:, 0])
 
 

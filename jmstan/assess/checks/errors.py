@@ -61,10 +61,10 @@ class Errors:
 
     @classmethod
     def of_markers(cls, fit: Result, sample: Sample, rng: np.random.Generator) -> list[Errors]:
-        found, parameters = [], sample.parameters
+        found = []
         markers = Likelihood.of_markers(fit.frozen, sample.cohort).markers
         for marker, visits in zip(markers, sample.cohort.markers, strict=True):
-            family, data = marker.family, marker.data
+            family, data, parameters = marker.family, marker.data, marker.given(sample.parameters, sample.effects)
             mean = marker.signal.evaluate(parameters, sample.effects)
             values = imputed(family, data, np.flatnonzero(data.censoring), mean, parameters, rng)
             centre, scale = family.moments(data, mean, parameters)
@@ -107,7 +107,8 @@ def imputed(
     """The measurements, shaped like `mean`, with each hidden one drawn from beyond its limit."""
     values = np.broadcast_to(like(data.response, mean), mean.shape).copy()
     if len(hidden):
-        df, scale = family.df(parameters), -like(data.censoring[hidden], mean) * family.get("sigma", parameters)
+        sigma = np.broadcast_to(family.get("sigma", parameters), mean.shape)[hidden]
+        df, scale = family.df(parameters), -like(data.censoring[hidden], mean) * sigma
         errors = stats.norm if df is None else stats.t(df)
         beyond = errors.cdf((values[hidden] - mean[hidden]) / scale)
         drawn = errors.ppf(beyond * rng.random(beyond.shape))

@@ -42,11 +42,12 @@ def check_markers(fit: Result) -> pd.DataFrame:
 
         replicates, observed = [], [] if len(hidden) else [describe(data.response)]
         for draw in spread(effects.shape[3], REPLICATES):
-            one = select_draws(parameters, [draw])
-            mean = marker.signal.evaluate(one, effects[..., [draw]].astype(float))
+            own = effects[..., [draw]].astype(float)
+            one = marker.given(select_draws(parameters, [draw]), own)
+            mean = marker.signal.evaluate(one, own)
             replicates.append(describe(marker.family.draw(rng, data, mean, one)[:, 0, 0]))
             if len(hidden):
-                observed.append(describe(imputed(marker.family, data, hidden, mean[:, 0, 0], one, rng)))
+                observed.append(describe(imputed(marker.family, data, hidden, mean, one, rng)[:, 0, 0]))
         statistics = ["mean", *(f"q{100 * level:g}" for level in QUANTILES)]
         middle = np.repeat([np.median(visits.time[rows]) for rows in periods], len(statistics))
         table = pd.DataFrame({"marker": marker.family.marker, "time": middle, "statistic": statistics * len(periods)})

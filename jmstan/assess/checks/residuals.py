@@ -24,7 +24,7 @@ def residuals(fit: Result, kind: str) -> pd.DataFrame:
     effects, tables = fit.draws.with_effects()[1].mean(axis=(2, 3), dtype=float), []
     for number, marker in enumerate(Likelihood.of_markers(fit.frozen, cohort).markers):
         mean = marker.signal.linearise(parameters, effects * (kind == "subject"))[0]
-        fitted, scale = marker.family.moments(marker.data, mean, parameters)
+        fitted, scale = marker.family.moments(marker.data, mean, marker.given(parameters, effects))
         residual = np.where(marker.data.censoring == 0, marker.data.response - fitted, np.nan)
         standardised = residual / scale
         if kind == "marginal":
@@ -42,7 +42,7 @@ def _innovations(
 
     Under the Gaussian model they are independent and standard normal. Other markers are linearised first.
     """
-    subject = marker.data.subject
+    subject, parameters = marker.data.subject, marker.given(parameters, effects)
     mean, _, slopes = marker.signal.linearise(parameters, effects)
     residual, weight = marker.family.working(marker.data, mean, parameters)
     if marker.family.is_additive:

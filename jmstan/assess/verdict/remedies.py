@@ -27,7 +27,7 @@ def serial_correlation(fit: Result, number: int) -> str:
             "look for a covariate that changes over time": True,
         }
     else:
-        can_drift = not any(each.curve_labels or each.before_followup for each in model.marker_list)
+        can_drift = not any(each.curve_labels or each.before_followup or each.log_sigma for each in model.marker_list)
         options = {
             "add drift() to the formula": can_drift,
             slope: not has_slope,

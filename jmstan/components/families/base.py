@@ -34,6 +34,7 @@ class Family(ABC):
     marker: str
     fixed_df: float | None = None
     levels: tuple[float, ...] = ()  # if it `has_levels`: those that the marker lists, or else those seen in training
+    sigma_varies: bool = False  # by a formula. It is then no parameter, and `MarkerTerm.given` supplies it by visit
 
     name: ClassVar[str]
     link: ClassVar[str]
@@ -55,7 +56,8 @@ class Family(ABC):
     @property
     def parameters(self) -> dict[str, str]:
         """The summary name of each estimated parameter, by role."""
-        return {role: f"{self.marker}.{role}" for role in self.roles if role != "df" or self.fixed_df is None}
+        given = {"df": self.fixed_df is not None, "sigma": self.sigma_varies}
+        return {role: f"{self.marker}.{role}" for role in self.roles if not given.get(role)}
 
     @property
     def stan_parameters(self) -> list[str]:
@@ -71,7 +73,8 @@ class Family(ABC):
         return []
 
     def get(self, role: str, parameters: Parameters) -> Array:
-        return parameters[self.parameters[role]] if role in self.parameters else np.array([self.fixed_df])
+        is_fixed = role == "df" and self.fixed_df is not None
+        return np.array([self.fixed_df]) if is_fixed else parameters[f"{self.marker}.{role}"]
 
     def df(self, parameters: Parameters) -> Array | None:
         return self.get("df", parameters) if self.heavy_tailed else None

@@ -21,7 +21,7 @@ class Normal(Family):
 
     def default_parameters(self, data: Measurements) -> list[Parameter]:
         sd = float(data.response.std())
-        return [positive(self.parameters["sigma"], "sigma", sd / 2, half_t(2.5 * sd))]
+        return [] if self.sigma_varies else [positive(self.parameters["sigma"], "sigma", sd / 2, half_t(2.5 * sd))]
 
     def standardise(self, data: Measurements, mean: Array, parameters: Parameters) -> Array:
         residual = like(data.response, mean) - mean
@@ -51,6 +51,8 @@ class Normal(Family):
         return residual * sigma, weight / sigma**2
 
     def improve(self, data: Measurements, mean: Array, parameters: Parameters, variance: Array) -> dict[str, Array]:
+        if self.sigma_varies:
+            return {}
         residual, weight = self.working(data, mean, parameters, variance)
         ratio = np.nanmean((weight * (residual**2 + variance))[data.censoring == 0])
         return {self.parameters["sigma"]: self.get("sigma", parameters) * np.sqrt(ratio)}

@@ -6,6 +6,7 @@ from math import isfinite
 import numpy as np
 
 from jmstan.components.effects import DF
+from jmstan.components.families import Family
 from jmstan.inference.drift.cells import Cells
 from jmstan.inference.drift.stan_data import drift_data
 from jmstan.inference.pilot import Pilot
@@ -79,8 +80,8 @@ def marker_data(posterior: Posterior, cells: Cells) -> Data:
     ragged: Data = {
         "family": [option_number("family", family.stan_function) for family in families],
         "n_family_parameters": [len(family.stan_parameters) for family in families],
-        "family_at": [list(map(table.position, family.stan_parameters)) for family in families],
-        "sigma_at": [table.position(f.parameters["sigma"]) if f.is_additive else ABSENT for f in families],
+        "family_at": [_family_at(family, table) for family in families],
+        "sigma_at": [table.position(f.parameters["sigma"]) if "sigma" in f.parameters else ABSENT for f in families],
         "first_effect": [marker.signal.effects.start + 1 for marker in markers],
         "last_effect": [marker.signal.effects.stop for marker in markers],
         "marker_of": [k + 1 for k, trajectory in enumerate(frozen.trajectories) for _ in trajectory.effect_names],
@@ -105,15 +106,40 @@ def marker_data(posterior: Posterior, cells: Cells) -> Data:
         "phi_X": [part.fixed for part in parts],
         "phi_Z": list(phi_loadings),
     }
+    ragged = _with_log_sigmas(ragged, sent, table)
     all_gaussian = frozen.effects.distribution.name == "normal" and not any(len(marker.data.subject) for marker in sent)
     given = {"n": size, "n_phi": len(parts), "all_gaussian": int(all_gaussian)}
     data = schema_of(FAST).padded(ragged | _approximations(markers, posterior.pilot), given)
-    return data | drift_data(frozen, posterior.drifts, cells, table, sent, data)
+    data |= drift_data(frozen, posterior.drifts, cells, table, sent, data)
+    return data | {"drift_of": np.pad(data["drift_of"], (0, data["n_markers"] - len(markers)))}
+
+
+def _family_at(family: Family, table: ParameterTable) -> list[int]:
+    """In Stan's `factors`. Their last is 1, which stands for a sigma that has a formula."""
+    unit = f"{family.marker}.sigma" if family.sigma_varies else None
+    return [len(table.rows) + 1 if name == unit else table.position(name) for name in family.stan_parameters]
+
+
+def _with_log_sigmas(ragged: Data, sent: list[MarkerTerm], table: ParameterTable) -> Data:
+    """Each formula for a log sigma is one more marker, so that its effects are whitened with the others."""
+    result = {name: list(rows) for name, rows in ragged.items()} | {"log_sigma_of": [ABSENT] * len(sent)}
+    by_marker = [name for name in result if schema_of(FAST).fields[name].axes[0] == "n_markers"]
+    for number, signal in enumerate(marker.log_sigma for marker in sent):
+        if signal:
+            own = {"first_effect": signal.effects.start + 1, "last_effect": signal.effects.stop, "X": signal.fixed}
+            own["alpha_at"] = list(map(table.position, signal.coefficients))
+            for name in by_marker:
+                result[name].append(own.get(name, () if np.ndim(result[name][0]) else ABSENT))
+            result["log_sigma_of"][number] = place = len(result["family"])
+            result["marker_of"] += [place] * signal.random.shape[1]
+            result["Z"] += list(signal.random.T)
+    return result
 
 
 def _visits_for_stan(marker: MarkerTerm) -> MarkerTerm:
     censoring = marker.data.censoring
-    if marker.family.is_gaussian and isinstance(marker.signal, LinearSignal) and not censoring.any():
+    is_plain = marker.family.is_gaussian and not censoring.any() and not marker.log_sigma
+    if is_plain and isinstance(marker.signal, LinearSignal):
         return marker.subset(np.empty(0, int))
     order = np.argsort(censoring != 0, kind="stable")
     return marker.take(order, marker.data.subject[order])
@@ -125,10 +151,13 @@ def _approximations(markers: Sequence[MarkerTerm], pilot: Pilot) -> Data:
     precision, scores = np.zeros((count, count, size, 2)), []
     precision[..., 1] = pilot.prior_weight
     # Stan divides by the sampled sigma squared, so the pilot's is taken out.
-    variances = [m.family.get("sigma", pilot.parameters)[0] ** 2 if m.family.is_additive else 1.0 for m in markers]
+    families = [marker.family for marker in markers]
+    variances = [f.get("sigma", pilot.parameters)[0] ** 2 if "sigma" in f.parameters else 1.0 for f in families]
+    signals = [*(marker.signal for marker in markers), *(marker.log_sigma for marker in markers if marker.log_sigma)]
+    variances += [1.0] * (len(signals) - len(markers))
     scaled = list(zip(pilot.approximations, variances, strict=True))
-    for marker, (approximation, variance) in zip(markers, scaled, strict=True):
-        at = marker.signal.effects
+    for signal, (approximation, variance) in zip(signals, scaled, strict=True):
+        at = signal.effects
         precision[at, at, :, 0] = approximation.ZZ.transpose(1, 2, 0) * variance
         scores += list(np.dstack([approximation.Ze, approximation.ZX]).swapaxes(0, 1) * variance)
     return {
