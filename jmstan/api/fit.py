@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from jmstan.api.batches.pooling import Fitter
+from jmstan.assess.association import association_table
 from jmstan.assess.characteristics import characteristics
 from jmstan.assess.checks.baseline import baseline_table
 from jmstan.assess.checks.imputations import (
@@ -100,6 +102,23 @@ class Fit(Result):
             power of ten where that could not be read. Unless every change is 1, the column `per` states them.
         """
         return hazard_ratios(self, per)
+
+    @lists_arguments
+    def association(
+        self,
+        association: str | None = None,
+        *,
+        at: Iterable[float] | None = None,
+        reference: float | None = None,
+        given: Mapping[str, float | str] | None = None,
+    ) -> pd.DataFrame:
+        """The hazard ratio at values of an association such as "value(bili)", by default the first.
+
+        It adds up all terms in that association, such as a spline's.
+        at, reference: on the link scale; by default the middle 95% of its training values, and their median.
+        given: the values of covariates with which it interacts.
+        """
+        return association_table(self, association, at, reference, given)
 
     @lists_arguments
     def standardise(

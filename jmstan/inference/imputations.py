@@ -17,6 +17,7 @@ from jmstan.data.imputations import (
 )
 from jmstan.data.reading import read_again
 from jmstan.data.sources import Source, Tables, Visits
+from jmstan.data.training import fingerprint, short_records
 from jmstan.inference.drift.preparing import prepare_drifts
 from jmstan.inference.fitting import fit_posterior, prepare, read_training
 from jmstan.inference.options import FitOptions
@@ -54,7 +55,7 @@ class Shared:
         with one_blas_thread():
             posterior = self.posterior(self.read(tables, options), options)
         fit = fit_posterior(posterior, [], options, known)
-        return replace(fit, frozen=remember(fit.frozen, posterior.cohort))
+        return replace(fit, frozen=fitted_to(fit.frozen, posterior.cohort))
 
     def with_finest(self, knots: Sequence[tuple[float, ...]]) -> Self:
         return replace(self, frozen=self.frozen.with_knots(max(knots, key=len)))
@@ -107,6 +108,12 @@ class Imputed:
         shared = Shared(frozen, first.table).with_finest(knots)
         counts = {"imputations": len(tables), **counts}
         return cls(shared, tables, first.cohort, counts, notes)
+
+
+def fitted_to(frozen: FrozenModel, cohort: Cohort) -> FrozenModel:
+    """The shared design, which then recognises this imputation as its training data."""
+    own = replace(frozen.training, fingerprint=fingerprint(cohort), records=short_records(cohort))
+    return replace(frozen, summary=own)
 
 
 def _check_jumps(frozen: FrozenModel, cohort: Cohort) -> None:

@@ -68,6 +68,29 @@ def test_slow_mixing_lengthens_the_trajectories_and_keeps_the_posterior(normal_f
     assert (summary.sd / expected.sd - 1).abs().max() < 0.1
 
 
+def test_a_costly_fit_stops_once_it_passes_with_a_margin(normal_fit, pbc, monkeypatch, tmp_path):
+    monkeypatch.setattr(sampling, "COSTLY", 0)
+    model, options = normal_fit.model, {"seed": 3, "checkpoint": tmp_path / "run.npz"}
+    fit = model.fit(*pbc, **options, cores=1)
+    summary, expected, count = fit.summary(), normal_fit.summary(), len(fit.draws)
+    assert count == fit.settings["draws"] < len(normal_fit.draws) and not fit.diagnostics.mends
+    assert summary.r_hat.max() <= 1.008 and summary[["ess_bulk", "ess_tail"]].min(axis=None) >= 600
+    assert ((summary["mean"] - expected["mean"]) / expected.sd).abs().max() < 0.15
+    assert (summary.sd / expected.sd - 1).abs().max() < 0.1
+    assert len(model.fit(*pbc, **options).draws) == count
+    # Draws that are asked for are made, and begin with the same ones on any number of cores.
+    longer = model.fit(*pbc, seed=3, draws=count + 130, cores=2).draws
+    assert len(longer) == count + 130
+    np.testing.assert_array_equal(longer.parameters["event.age"][:, :count], fit.draws.parameters["event.age"])
+
+
+def test_very_many_parameters_get_enough_steps_to_cross_their_posterior():
+    for size, depth in [(11, 3), (40, 3), (137, 4)]:
+        whitening = Whitening.plain(np.zeros(size), np.eye(size), 300, 2)
+        capped = tuning.Tuning(whitening, np.zeros((4, size + 600)), 0.15, 4, 4, {}).shortened(1.5, True, 10)
+        assert capped.max_depth == depth and (2**depth - 1) * capped.step_size * capped.speed_up > 3.5
+
+
 def test_a_change_of_pace_leaves_the_chains_where_they_are():
     rng = np.random.default_rng(1)
     whitening = replace(

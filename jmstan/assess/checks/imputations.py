@@ -14,9 +14,9 @@ from jmstan.data.reading import read_again
 from jmstan.data.sources import Tables
 from jmstan.data.training import fingerprint
 from jmstan.inference.draws import Draws
+from jmstan.inference.imputations import fitted_to
 from jmstan.inference.pooled import Pooled
 from jmstan.inference.result import Result
-from jmstan.model.frozen import remember
 from jmstan.support.errors import InputError
 
 # The verdict asks so many, and so many are kept in memory. Each costs a pass over the cohort, and they differ little.
@@ -49,7 +49,7 @@ def imputation(fit: Pooled, place: int) -> Result:
         # The tables may differ in the order of their rows, and in the type of their ids.
         places = places_in(fit.cohort, cohort)
         cohort = replace(cohort, ids=fit.cohort.ids[places], position=fit.cohort.position[places])
-        part = reattach(replace(part, frozen=remember(fit.frozen, cohort), tables=tables), cohort)
+        part = reattach(replace(part, frozen=fitted_to(fit.frozen, cohort), tables=tables), cohort)
     return known.setdefault(place, part) if place < MOST_CHECKED else part
 
 

@@ -45,9 +45,9 @@ def run(
     stored = checkpoint.read(options.seed) if checkpoint else None
     seed, rng, progress = stored or (seed, np.random.default_rng(seed), None)
 
-    def record(progress: Progress) -> None:
+    def record(progress: Progress, is_last: bool) -> None:
         if checkpoint:
-            checkpoint.write(seed, rng, progress, is_last=len(progress.draws) >= int(count * progress.factor))
+            checkpoint.write(seed, rng, progress, is_last)
 
     engine = make_engine(options.engine, stan_source(posterior.frozen))
     steps = options.warmup + count
@@ -55,7 +55,7 @@ def run(
         sampler = Sampler(StanPosterior.over(posterior), engine, options, rng, bar)
         if progress is None:
             progress = warm_up(sampler, {name: value for name, value in known.items() if name in posterior.reported})
-            record(progress)
+            record(progress, False)
         return seed, *sample(sampler, progress, record)
 
 

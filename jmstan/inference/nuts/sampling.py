@@ -1,6 +1,7 @@
 """Sample in blocks, check the draws, and mend what can be mended within a budget."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from jmstan.inference.nuts.integration import Integrals, enough_nodes, for_check
 from jmstan.inference.nuts.tuning import FULL_DEPTH, Tuning
 from jmstan.inference.nuts.warmup import Sampler
 from jmstan.inference.options import MOST_NODES
+from jmstan.stan.engines.base import Target
 from jmstan.support.arrays import Parameters
 from jmstan.support.errors import EngineError
 
@@ -30,6 +32,11 @@ GOOD_MIXING, SLOW_MIXING, FUNNEL_MIXING = 0.25, 0.1, 0.025
 ESS_DOUBT, E_BFMI_DOUBT = 8, 0.05
 BLOCK_CELLS = 15_000_000
 BLOCK_DRAWS = 250
+# A gradient takes about 2 ns for each number in Stan's data, so at this many for a draw 4,000 take some 12 CPU s.
+COSTLY = 1_500_000
+# After its first block a costly fit is looked at every so many draws, and stops when it is this far inside the limits.
+LOOK = 125
+AMPLE_R_HAT, AMPLE_ESS = 1.008, 1.5 * ESS
 NODES_BETWEEN_KNOTS = 2  # to start with, as a drift cuts follow-up into short pieces
 
 
@@ -42,6 +49,10 @@ class Progress:
     factor: float = 1  # of the asked draws
     draws: Draws = field(default_factory=Draws)
     mends: tuple[str, ...] = ()  # the restarts so far, in words for the user
+
+
+# Called after every block, with whether it may be the last.
+Record = Callable[[Progress, bool], None]
 
 
 def warm_up(sampler: Sampler, known: Parameters) -> Progress:
@@ -67,15 +78,12 @@ def warm_up(sampler: Sampler, known: Parameters) -> Progress:
             nodes = min(3 * nodes, MOST_NODES)
 
 
-def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], None]) -> tuple[Draws, Diagnostics]:
-    """`record` is called after every block."""
+def sample(sampler: Sampler, progress: Progress, record: Record) -> tuple[Draws, Diagnostics]:
     while True:
         integrals = Integrals(sampler.posterior, progress.tuning.nodes, progress.tuning.guide)
         wanted = int(sampler.draws * progress.factor)
         sampler.bar.total = sampler.bar.n + wanted - len(progress.draws)
         sampler.bar.set_description("mending" if progress.mends else "sampling")
-        if len(progress.draws) <= BLOCK_DRAWS < wanted:
-            progress = _lengthen_if_slow(sampler, _extend(sampler, progress, BLOCK_DRAWS, integrals, record))
         progress = _extend(sampler, progress, wanted, integrals, record)
         draws = progress.draws
         error = integrals.error(*draws.with_effects())
@@ -94,42 +102,66 @@ def sample(sampler: Sampler, progress: Progress, record: Callable[[Progress], No
         progress = mended
 
 
-def _extend(
-    sampler: Sampler, progress: Progress, wanted: int, integrals: Integrals, record: Callable[[Progress], None]
-) -> Progress:
+def _extend(sampler: Sampler, progress: Progress, wanted: int, integrals: Integrals, record: Record) -> Progress:
+    """Up to the wanted draws, a block at a time."""
     # Ragged paths come back padded.
     padding = sampler.options.chains * len(sampler.posterior.cohort) * sum(map(len, sampler.posterior.frozen.drifts))
     block = int(np.clip(BLOCK_CELLS // (progress.tuning.positions.size + padding), 5, BLOCK_DRAWS))
-    with sampler.bound(progress.tuning) as target:
-        while len(progress.draws) < wanted and not _stops_early(sampler, progress):
-            run, tuning = sampler.run(target, progress.tuning, min(block, wanted - len(progress.draws)))
-            parameters, effects = sampler.posterior.draws_of(run, sampler.rng)
-            parameters |= integrals.jumps(parameters, effects, sampler.rng)
-            shape = run.theta.shape[:2]
-            by_chain = {name: values.reshape(*shape, *values.shape[1:]) for name, values in parameters.items()}
-            new = Draws(
-                by_chain, run.statistics, effects[:, :, 0].transpose(2, 0, 1).reshape(*shape, *effects.shape[:2])
-            )
-            progress = replace(progress, tuning=tuning, draws=progress.draws.extended(new))
-            del run, effects, new
-            record(progress)
+    target, size = None, 0
+    with ExitStack() as binding:
+        while (done := len(progress.draws)) < wanted and not _is_lost(sampler, progress):
+            size = size or sampler.data_size(progress.tuning)
+            is_costly = _is_costly(progress.draws, size)
+            may_stop = is_costly and done % LOOK == 0 and sampler.options.draws is None and progress.factor == 1
+            if may_stop and _is_ample(sampler, progress.draws):
+                record(progress, True)
+                break
+            if done == BLOCK_DRAWS and _is_slow(sampler, progress):
+                progress, target = replace(progress, tuning=progress.tuning.lengthened()), None
+            if target is None:
+                binding.close()
+                target = binding.enter_context(sampler.bound(progress.tuning))
+            # Also if `draws` is given, so that a fit which stopped has the draws of one that asked for as many.
+            pause = BLOCK_DRAWS if done < BLOCK_DRAWS else (done // LOOK + 1) * LOOK if is_costly else wanted
+            progress = _with_block(sampler, target, progress, min(block, pause - done, wanted - done), integrals)
+            record(progress, len(progress.draws) >= wanted)
     return progress
 
 
-def _lengthen_if_slow(sampler: Sampler, progress: Progress) -> Progress:
+def _with_block(sampler: Sampler, target: Target, progress: Progress, count: int, integrals: Integrals) -> Progress:
+    run, tuning = sampler.run(target, progress.tuning, count)
+    parameters, effects = sampler.posterior.draws_of(run, sampler.rng)
+    parameters |= integrals.jumps(parameters, effects, sampler.rng)
+    shape = run.theta.shape[:2]
+    by_chain = {name: values.reshape(*shape, *values.shape[1:]) for name, values in parameters.items()}
+    new = Draws(by_chain, run.statistics, effects[:, :, 0].transpose(2, 0, 1).reshape(*shape, *effects.shape[:2]))
+    return replace(progress, tuning=tuning, draws=progress.draws.extended(new))
+
+
+def _is_costly(draws: Draws, data_size: int) -> bool:
+    """By the first block's work, and not by the clock, so that a seed gives the same draws on any machine."""
+    return len(draws) >= BLOCK_DRAWS and data_size * draws.statistics["n_steps"][:, :BLOCK_DRAWS].mean() > COSTLY
+
+
+def _is_ample(sampler: Sampler, draws: Draws) -> bool:
+    """Whether the draws pass with a margin. Without one, looking often would let a lucky estimate pass."""
+    mixing = _mixing(sampler, draws)
+    has_margin = (mixing.r_hat <= AMPLE_R_HAT) & (mixing.ess_bulk >= AMPLE_ESS) & (mixing.ess_tail >= AMPLE_ESS)
+    # More draws would not lessen the quadrature's error, so it is checked afterwards.
+    return bool(has_margin.all()) and not check_draws(mixing, draws.statistics, 0.0, 0).problems
+
+
+def _is_slow(sampler: Sampler, progress: Progress) -> bool:
     """Warm-up errs towards short trajectories, as only real draws show how fast the slowest parameter mixes."""
-    tuning, draws = progress.tuning, progress.draws
-    if tuning.max_depth >= sampler.full_depth(tuning) or _stops_early(sampler, progress):
-        return progress
-    is_slow = _mixing(sampler, draws).ess_bulk.min() < GOOD_MIXING * draws.size
-    return replace(progress, tuning=tuning.lengthened()) if is_slow else progress
+    is_short = progress.tuning.max_depth < sampler.full_depth(progress.tuning)
+    return is_short and _mixing(sampler, progress.draws).ess_bulk.min() < GOOD_MIXING * progress.draws.size
 
 
 def _mixing(sampler: Sampler, draws: Draws) -> pd.DataFrame:
     return mixing_table({name: draws.parameters[name] for name in sampler.posterior.reported})
 
 
-def _stops_early(sampler: Sampler, progress: Progress) -> bool:
+def _is_lost(sampler: Sampler, progress: Progress) -> bool:
     """Whether further draws would be lost, as this run will be replaced or refused."""
     options, draws = sampler.options, progress.draws
     if not options.mend or not len(draws):

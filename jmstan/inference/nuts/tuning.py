@@ -41,8 +41,9 @@ class Tuning:
         travel = next((distances[not is_gaussian] for limit, distances in TRAVEL.items() if dependence < limit), None)
         if travel is None:
             return replace(self, max_depth=deepest)
-        depth = min(depth_for(travel, self.step_size), deepest)
         stable = MARGIN * IDEAL_STEP * len(self.whitening.location) ** -0.25
+        # Very many parameters have a short stable step of their own, and need more of them.
+        depth = min(max(depth_for(travel, self.step_size), depth_for(PARAMETER_TRAVEL, stable)), deepest)
         return replace(self.sped_up(min(PARAMETER_TRAVEL / (2**depth - 1), stable) / self.step_size), max_depth=depth)
 
     def lengthened(self, step: float = 1.0) -> Tuning:

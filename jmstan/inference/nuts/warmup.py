@@ -50,6 +50,9 @@ class Sampler:
         """The tree depth of trajectories that are not cut short for speed."""
         return depth_for(CURVE_TRAVEL, tuning.step_size) if self.posterior.has_curves else FULL_DEPTH
 
+    def data_size(self, tuning: Tuning) -> int:
+        return sum(map(np.size, self.posterior.stan_data(tuning.whitening, tuning.nodes, tuning.guide).values()))
+
     @contextmanager
     def bound(self, tuning: Tuning) -> Iterator[Target]:
         with self.engine(self.posterior.stan_data(tuning.whitening, tuning.nodes, tuning.guide)) as target:
