@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from jmstan.data.cohort import Cohort
 from jmstan.data.columns import codes_of
-from jmstan.data.covariates import Track
+from jmstan.data.covariates import Covariates
 from jmstan.data.sources import Source, Tables, Visits, needed_columns, open_sources, open_tables
 from jmstan.formula.frame import label, name_subjects
 from jmstan.spec.model import Specification
@@ -86,16 +87,13 @@ def places_in(first: Cohort, other: Cohort) -> Array:
 def differing_subjects(first: Cohort, other: Cohort, trust: Collection[str]) -> dict[str, Array]:
     """For each covariate, a mask of the first cohort's subjects whose values differ. Nothing else may."""
     other = other.take(np.argsort(places_in(first, other)))
-    if (moved := _outcomes(first) != _outcomes(other)).any():
+    if (moved := _records(first) != _records(other)).any():
         raise InputError(
             f"The outcome, follow-up or visit times of {name_subjects(first.ids[moved])} differ from the first "
             "table's. Only covariates may be imputed."
         )
-    differing: dict[str, Array] = {}
-    for group in ("marker_covariates", "event_covariates"):
-        for name, track in getattr(first, group).tracks.items():
-            digests = (_values(each, len(first)) for each in (track, getattr(other, group).tracks[name]))
-            differing[name] = differing.get(name, False) | np.not_equal(*digests)
+    names = {**first.marker_covariates.tracks, **first.event_covariates.tracks}
+    differing = {name: _records(first, name) != _records(other, name) for name in names}
     for name in (name for name in first.marker_covariates.tracks if name not in trust):
         for cohort in (first, other):
             _check_reaches_markers(cohort, name, differing[name])
@@ -124,18 +122,12 @@ def _check_reaches_markers(cohort: Cohort, name: str, differs: Array) -> None:
         )
 
 
-def _outcomes(cohort: Cohort) -> Array:
-    rows = cohort.follow_up
-    total = _digests(rows.subject, len(cohort), rows.start, rows.stop, rows.cause)
-    return sum((_digests(visits.frame.subject, len(cohort), visits.time) for visits in cohort.markers), total)
+def _records(cohort: Cohort, *names: str) -> Array:
+    """Each subject's digest, with only the named covariates."""
 
+    def named(group: Covariates) -> Covariates:
+        return replace(group, tracks={name: track for name, track in group.tracks.items() if name in names})
 
-def _values(track: Track, subjects: int) -> Array:
-    return _digests(track.subject, subjects, track.time, track.values)
-
-
-def _digests(subject: Array, subjects: int, *columns: Any) -> Array:
-    """Of each subject's rows, in any order."""
-    total = np.zeros(subjects, np.uint64)
-    np.add.at(total, subject, pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False))
-    return total
+    markers, events = named(cohort.marker_covariates), named(cohort.event_covariates)
+    visits = () if names else cohort.markers
+    return replace(cohort, markers=visits, marker_covariates=markers, event_covariates=events).records()

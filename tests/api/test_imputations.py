@@ -15,6 +15,7 @@ from jmstan.inference.diagnostics import Diagnostics, mixing_table
 from jmstan.inference.draws import Draws
 from jmstan.inference.imputations import Imputed
 from jmstan.inference.pooled import pool_draws, worst_diagnostics
+from jmstan.model.frozen import place_knots
 from tests.models import QUICK, pbc_model, small_pbc
 
 pytestmark = pytest.mark.filterwarnings("ignore:with only . imputations")
@@ -131,6 +132,15 @@ def test_checks_pair_each_imputations_draws_with_its_own_covariates(fit):
             verb()
 
 
+def test_loo_and_the_verdict_are_those_of_the_imputations(fit):
+    each = [fit.imputation(k) for k in (1, 2, 3)]
+    assert fit.loo().elpd == pytest.approx(np.mean([part.loo().elpd for part in each]))
+    np.testing.assert_array_equal(fit.loo().pointwise.pareto_k, np.max([x.loo().pointwise.pareto_k for x in each], 0))
+    table = jm.compare({"pooled": fit, "first": each[0]})
+    assert table.elpd["pooled"] == pytest.approx(fit.loo().elpd) and table.prognosis.notna().all()
+    assert list(fit.check_model().passes) == list(sum(part.check_model().passes for part in each) >= 2)
+
+
 def test_a_check_fails_unless_most_imputations_pass():
     verdicts = [
         pd.DataFrame({"check": ["b", "a"], "passes": passes, "finding": f"in {k}"})
@@ -147,6 +157,7 @@ def test_it_saves_whole_and_takes_its_tables_back_in_any_order(fit, tmp_path):
     pd.testing.assert_frame_equal(bare.summary(), fit.summary())
     pd.testing.assert_frame_equal(bare.imputation(2).summary(), fit.imputation(2).summary())
     assert repr(bare) == repr(fit) and not bare.subject_tables
+    pd.testing.assert_frame_equal(bare.check_model(), fit.check_model())
     with pytest.raises(jm.InputError, match="with_data"):
         bare.effects()
     for others in (tables[0], tables[:2], [*tables[:2], tables[0]]):
@@ -189,6 +200,22 @@ def test_a_rerun_fits_only_what_changed_and_gives_the_same_draws(tmp_path, monke
     assert len(fitted) == 5 and "shift" in again.changes
 
 
+def test_when_one_drift_needs_more_knots_all_get_them(monkeypatch):
+    fit_one, knots = pooling._fit_one, []
+
+    def with_a_finer_second(shared, tables, options, *rest):
+        if len(knots) == 1:
+            shared = shared.with_finest([place_knots(shared.read(tables, options), 40)])
+        outcome = fit_one(shared, tables, options, *rest)
+        knots.append(len(outcome[0].frozen.knots) - 1)
+        return outcome
+
+    monkeypatch.setattr(pooling, "_fit_one", with_a_finer_second)
+    model = pbc_model("x + value(bili)", "log(bili) ~ year + (1 | id) + drift(transient = FALSE)")
+    fit = model.fit(*imputed(2, 30), **OPTIONS | {"draws": 20})
+    assert knots[0] < 40 and knots[1:] == [40, 40] and len(fit.frozen.knots) == 41
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -218,6 +245,8 @@ def test_other_mistakes_are_refused_and_tables_that_do_not_differ_are_noted():
         MODEL.check(visits.merge(tables[0][["id", "x"]]), tables)
     blank = visits.merge(tables[0][["id", "x"]]).eval("x = x.mask(id % 3 == 0)")
     assert MODEL.check(blank, tables)["x: subjects whose imputations differ"] == 13
+    with pytest.raises(jm.InputError, match=r"x is missing .* a list of imputed subject tables"):
+        MODEL.check(visits, tables[0].eval("x = x.mask(id == 3)"))
     with pytest.raises(jm.InputError, match="without a list"):
         MODEL.fit(visits, tables[:1])
     with pytest.raises(jm.InputError, match="set cores"):
