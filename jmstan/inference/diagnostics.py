@@ -31,6 +31,12 @@ class Diagnostics:
     knots: int | None = None  # the intervals of a drift's path
     knot_error: float | None = None  # the share of a trajectory's variance that lies between them
     interpolation_error: float | None = None  # of a transient's sums; like `quadrature_error`
+    integration_error: float | None = None  # of an approximate fit, over the effects and time; in SDs
+    shape_error: float | None = None  # the share by which the posterior's departure from a Gaussian widens an SD
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.shape_error is not None
 
     def __str__(self) -> str:
         formats = {
@@ -40,6 +46,8 @@ class Diagnostics:
             "divergences": "{} divergences",
             "e_bfmi": "E-BFMI {:.2f}",
             "quadrature_error": "quadrature error {:.3f} SD",
+            "integration_error": "integration error {:.2f} SD",
+            "shape_error": "shape error {:.2f}",
             "knots": "{} knots",
             "knot_error": "knot error {:.1%}",
         }
@@ -47,6 +55,8 @@ class Diagnostics:
             text.format(value) for name, text in formats.items() if (value := getattr(self, name)) is not None
         )
         verdict = f"NOT CONVERGED: {'; '.join(self.problems)}" if self.problems else "Converged"
+        if self.is_approximate:
+            verdict, figures = f"{verdict}. The posterior is approximate (Laplace)", figures[:1].upper() + figures[1:]
         return "\n".join([f"{verdict}.{f' {figures}.' * bool(figures)}", *(f"Mended: {mend}." for mend in self.mends)])
 
 

@@ -11,7 +11,11 @@ from jmstan.stan.engines import ENGINES
 from jmstan.support.errors import InputError, check_count, check_names, listing, lists_arguments
 
 # Each with its folder.
-METHODS = {"nuts": "nuts", **dict.fromkeys(["plug-in", "two-stage", "two-stage-published"], "two_stage")}
+METHODS = {
+    "nuts": "nuts",
+    "laplace": "laplace",
+    **dict.fromkeys(["plug-in", "two-stage", "two-stage-published"], "two_stage"),
+}
 MOST_NODES = 64
 MANY_SUBJECTS = 10_000
 # The options that shape the chains, and all that a fit records.
@@ -26,7 +30,8 @@ class FitOptions:
     """The keyword arguments of `JointModel.fit`.
 
     seed: fixes every random number. By default a new one, which the fit records.
-    method: "nuts", or for markers measured before follow-up "two-stage", "plug-in" or "two-stage-published".
+    method: "nuts"; "laplace", a fast approximation that checks its own error; or for markers measured before
+        follow-up "two-stage", "plug-in" or "two-stage-published".
     engine: "stanli" (no compiler) or "cmdstan".
     chains, draws, warmup: draws and warm-up are per chain. Mending may add to both. There are 1,000 draws by
         default (500 for NUTS above 10,000 subjects), but a costly NUTS fit stops once it passes with a margin.

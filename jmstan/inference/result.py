@@ -42,6 +42,10 @@ class Result:
         return not self.diagnostics.problems
 
     @property
+    def approximate(self) -> bool:
+        return self.diagnostics.is_approximate
+
+    @property
     def mixing(self) -> pd.DataFrame:
         return mixing_table({name: self.draws.parameters[name] for name in self.names})
 
@@ -52,7 +56,7 @@ class Result:
         table = pd.DataFrame({"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}, index=list(draws))
         table[["q2.5", "q50", "q97.5"]] = np.quantile(values, [0.025, 0.5, 0.975], axis=1).T
         table = table.join(self.mixing)
-        table.attrs["converged"] = self.converged
+        table.attrs |= {"converged": self.converged, "approximate": self.approximate}
         return table
 
     def training(self) -> Cohort:

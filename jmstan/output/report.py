@@ -2,15 +2,18 @@
 
 import platform
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import jmstan.plots as plots
+from jmstan.assess.checks.imputations import imputation
 from jmstan.assess.estimates import Changes
 from jmstan.assess.standardised import Standardised
 from jmstan.assess.validation.evaluation import Evaluation
 from jmstan.assess.verdict.table import attempt_verdict
+from jmstan.inference.pooled import Pooled
 from jmstan.inference.result import Result
 from jmstan.output.page import Bad, Code, Good, Heading, Part, Section, Unknown, as_page
 from jmstan.output.reporting import characteristics_parts, effect_parts
@@ -31,7 +34,7 @@ def write_report(
         "Cohort": [*_cohort(fit), *characteristics_parts(fit)],
         "Model": [Code(describe_model(fit.model, bool(fit.prior_texts)))],
         "Priors": _priors(fit),
-        "Estimates": [*_estimates(fit), *effect_parts(fit, per, standardised)],
+        "Estimates": [*_estimates(fit), *effect_parts(fit, per, standardised), *_associations(fit)],
         "Diagnostics": _diagnostics(fit),
         "Checks": _checks(fit),
         "Validation": _validation(evaluation),
@@ -87,7 +90,16 @@ def _diagnostics(fit: Result) -> Iterator[Part]:
         yield "Each chain's draws in order.", lambda: plots.trace(fit, fit.names[:40])
 
 
+def _associations(fit: Result) -> Iterator[Part]:
+    functions = [function for cause in fit.model.causes for function in cause.functions.values()]
+    for name in dict.fromkeys(str(function.argument) for function in functions):
+        yield f"The hazard ratio over {name}.", partial(plots.association, fit, name)
+
+
 def _checks(fit: Result) -> Iterator[Part]:
+    if isinstance(fit, Pooled) and fit.cohort is not None:
+        yield "These plots, and the cohort's characteristics above, are of the first imputation."
+        fit = imputation(fit, 0)
     if fit.cohort is None or fit.draws.effects is None:
         yield "Not shown: the plots need a posterior and its training data, which a saved fit leaves out by default."
         return

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from jmstan.components.priors import parse_priors
 from jmstan.data.sources import Tables
 from jmstan.formula.syntax import names_in
 from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
+from jmstan.inference.matching import exactly
 from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
 from jmstan.inference.two_stage.conditioned import condition
@@ -18,6 +18,7 @@ from jmstan.inference.two_stage.mixed_model import MixedFit, fit_mixed_model
 from jmstan.inference.two_stage.published import Chains
 from jmstan.inference.two_stage.regressions import CoxRegression, LogisticRegression, Regression
 from jmstan.spec.model import Specification
+from jmstan.spec.stages import check_two_stages
 from jmstan.support.arrays import Array, Parameters, select_draws
 from jmstan.support.errors import InputError, listing
 
@@ -30,6 +31,7 @@ Effects = Callable[[Parameters, slice], Array]
 
 def adapt(model: Specification) -> tuple[Specification, list[str]]:
     """The model with the Cox baseline that stage II has, and a note if that is a change."""
+    check_two_stages(model)
     if during := [marker.name for marker in model.marker_list if not marker.before_followup]:
         raise InputError(
             f"{listing(during)} is measured during follow-up, where dropout would bias a two-stage method. Use "
@@ -62,7 +64,7 @@ def run(
     estimate, covariance = _joined(plug_in)
     if count < 2 * (size := len(stage_one.root) + estimate.shape[1]):
         raise InputError(f"draws must be at least {2 * size} for this model.")
-    normal = _exactly(rng.standard_normal((count, size)), np.zeros(size), np.eye(size))
+    normal = exactly(rng.standard_normal((count, size)), np.zeros(size), np.eye(size))
     first, second = normal[:, : len(stage_one.root)], normal[:, len(stage_one.root) :]
     parameters, block = (
         stage_one.parameters(first),
@@ -102,7 +104,7 @@ def run(
         )
 
     if fits:
-        coefficients = _exactly(coefficients, *pool(*(np.concatenate(part) for part in zip(*fits, strict=True))))
+        coefficients = exactly(coefficients, *pool(*(np.concatenate(part) for part in zip(*fits, strict=True))))
     if not all(flags.all() for flags in succeeded):
         problems.append("stage II has no finite estimate: a covariate separates the events from the rest")
     named = {
@@ -161,12 +163,3 @@ def _joined(fits: Sequence[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
 
 def _split(coefficients: Array, fits: Sequence[tuple[Array, Array, Array]]) -> list[Array]:
     return np.split(coefficients, np.cumsum([fit[0].shape[1] for fit in fits])[:-1], axis=1)
-
-
-def _exactly(draws: Array, mean: Array, covariance: Array) -> Array:
-    """The draws, nudged to exactly this mean and covariance, so that summaries show the estimates."""
-    centred = draws - draws.mean(axis=0)
-    whitened = linalg.solve_triangular(
-        np.linalg.cholesky(centred.T @ centred / (len(draws) - 1)), centred.T, lower=True
-    )
-    return mean + (np.linalg.cholesky(covariance) @ whitened).T

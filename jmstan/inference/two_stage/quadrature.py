@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jmstan.inference.laplace.rules import hermite_grid
 from jmstan.inference.two_stage.coordinates import Coordinates
 from jmstan.model.likelihood import Likelihood
 from jmstan.model.modes import find_modes
@@ -45,11 +45,10 @@ class Quadrature:
     @cached_property
     def _rule(self) -> tuple[Array, Array]:
         width = self.modes.shape[1]
-        nodes, weights = np.polynomial.hermite_e.hermegauss(NODES_BY_EFFECTS[width])
-        grid = np.array(list(itertools.product(range(len(nodes)), repeat=width))).T
+        nodes, log_weights = hermite_grid(width, NODES_BY_EFFECTS[width])
         root = np.linalg.cholesky(np.linalg.inv(self.precisions))
         volume = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1, keepdims=True)
-        return self.modes[:, :, None] + root @ nodes[grid], volume + (np.log(weights) + nodes**2 / 2)[grid].sum(axis=0)
+        return self.modes[:, :, None] + root @ nodes, volume + log_weights + (nodes**2).sum(axis=0) / 2
 
     def nodes(self, point: Array) -> Array:
         """(subjects, effects, nodes, 1)."""

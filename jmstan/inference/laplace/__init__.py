@@ -1,0 +1,1 @@
+"""The method "laplace": the effects are integrated out, and a Gaussian stands for the parameters' posterior."""

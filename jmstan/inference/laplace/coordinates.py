@@ -1,0 +1,123 @@
+"""The parameters in unconstrained coordinates, nearly those of the Stan program, and their prior there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from math import isfinite
+
+import numpy as np
+from scipy import special
+
+from jmstan.components.priors import Prior
+from jmstan.model.table import ParameterTable
+from jmstan.support.arrays import Array, Parameters, stack
+
+DIFFERENCE = 1e-6  # in `units`
+KNEE = 0.5  # of a penalty's scale, as a share of its start: the coordinate is its log below, and linear above
+# As in stan_models/functions/priors.stan: log densities up to a constant, and functions with their log derivatives.
+_KERNELS: dict[str, Callable[..., Array]] = {
+    "normal": lambda x, location, scale: -0.5 * ((x - location) / scale) ** 2,
+    "student_t": lambda x, df, location, scale: -0.5 * (df + 1) * np.log1p(((x - location) / scale) ** 2 / df),
+    "gamma": lambda x, shape, rate: (shape - 1) * np.log(x) - rate * x,
+    "inv_gamma": lambda x, shape, scale: -(shape + 1) * np.log(x) - scale / x,
+    "symmetric_beta": lambda x, shape: (shape - 1) * np.log1p(-(x**2)),
+    "uniform": lambda x, lower, upper: 0 * x,
+}
+_SCALES: dict[str, Callable[[Array], tuple[Array, Array | float]]] = {
+    "value": lambda x: (x, 0.0),
+    "log": lambda x: (np.log(x), -np.log(x)),
+    "square": lambda x: (x**2, np.log(x)),
+    "exp": lambda x: (np.exp(x), x),
+}
+
+
+@dataclass(frozen=True)
+class Position:
+    """One point, with the derivatives by its coordinates."""
+
+    parameters: dict[str, Array]
+    jacobian: Array  # (the table's rows, coordinates)
+    log_prior: float
+    prior_slope: Array
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    table: ParameterTable
+
+    @cached_property
+    def units(self) -> Array:
+        """A large step of each coordinate."""
+        return np.array([1.0 if row.shrunk_by else row.unit for row in self.table.free])
+
+    def unconstrain(self, parameters: Parameters) -> Array:
+        point = self.table.unconstrain(parameters)
+        for place, row in enumerate(self.table.free):
+            if row.name in self._penalties:
+                above = np.exp(point[place]) / (KNEE * row.start)
+                point[place] = above + np.log(-np.expm1(-above))
+        return point
+
+    def at(self, point: Array) -> Position:
+        steps = DIFFERENCE * self.units
+        parameters, log_prior = self.constrain(np.vstack([point, point + np.diag(steps)]))
+        values = stack(parameters, self.table.names)
+        return Position(
+            dict(zip(self.table.names, values[:, :1], strict=True)),
+            (values[:, 1:] - values[:, :1]) / steps,
+            float(log_prior[0]),
+            (log_prior[1:] - log_prior[0]) / steps,
+        )
+
+    def constrain(self, points: Array) -> tuple[dict[str, Array], Array]:
+        """From (draws, coordinates): the parameters, and the log prior density of the coordinates."""
+        table, total = self.table, np.zeros(len(points))
+        centred = {row.name: np.full(len(points), row.start) for row in table.rows if row.fixed}
+        for row, x in zip(table.free, np.ascontiguousarray(points.T), strict=True):
+            if isfinite(row.upper):
+                centred[row.name] = row.lower + (row.upper - row.lower) * special.expit(x)
+                total += x - 2 * np.logaddexp(0, x)
+            elif row.name in self._penalties:
+                centred[row.name] = row.lower + KNEE * row.start * np.logaddexp(0, x)
+                total += special.log_expit(x)
+            elif isfinite(row.lower):
+                centred[row.name] = row.lower + np.exp(x)
+                total += x
+            elif row.shrunk_by:
+                scale = centred[row.shrunk_by]
+                conditional = (scale**-2 + row.information) ** -0.5
+                centred[row.name] = x * conditional
+                total += np.log(conditional / scale) - 0.5 * (centred[row.name] / scale) ** 2
+            else:
+                centred[row.name] = x
+        values = stack(centred, table.names)
+        theta = values.copy()
+        theta[self._centred_rows] = self._uncentring @ values
+        for row, prior, own, plain in zip(table.free, self._priors, values, theta, strict=False):
+            if prior:
+                described, log_slope = _SCALES[prior.on](own if row.prior_is_centred else plain)
+                total += _KERNELS[prior.family](described, *prior.arguments) + log_slope
+        parameters = table.named(theta.T)
+        if table.wishart:
+            precision = np.linalg.inv(table.distribution.covariance(parameters))
+            total -= 0.5 * table.wishart.arguments[1] * np.trace(precision, axis1=1, axis2=2)
+        return parameters, total
+
+    @cached_property
+    def _penalties(self) -> set[str]:
+        """The scales of shrunk parameters. Their posteriors often reach zero, so their logs are too skewed to serve."""
+        scales = {row.shrunk_by for row in self.table.free}
+        return {row.name for row in self.table.free if row.name in scales and not isfinite(row.upper)}
+
+    @cached_property
+    def _priors(self) -> list[Prior | None]:
+        return [None if row.shrunk_by or not row.prior else row.prior.canonical() for row in self.table.free]
+
+    @cached_property
+    def _centred_rows(self) -> Array:
+        """The others stay exact, so that rounding cannot push a value past its bound."""
+        return (self.table.centring != np.eye(len(self.table.rows))).any(axis=1)
+
+    @cached_property
+    def _uncentring(self) -> Array:
+        return np.linalg.inv(self.table.centring)[self._centred_rows]
