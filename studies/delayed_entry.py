@@ -1,10 +1,11 @@
-"""The bias of the delayed-entry likelihood on simulated cohorts that lose those who fail before entry.
+"""The bias and coverage of both delayed-entry likelihoods on simulated cohorts that lose those who fail before entry.
 
 usage: python studies/delayed_entry.py [COHORTS]     Resumable.
 """
 
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -37,17 +38,18 @@ def cohort(latest, seed):
 
 if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 40
-    cohorts = {f"{latest} {seed}": partial(cohort, latest, seed) for latest in LATEST_ENTRIES for seed in range(count)}
-    table = jm.batch(
-        MODEL, cohorts, RESULTS, draws=250, save_fits=False, workers=int(os.environ.get("WORKERS", 0)) or None
-    )
-    table = table.assign(latest=table.cohort.str.split().str[0], error=table["mean"] - table.parameter.map(TRUTH))
-    fits = table.drop_duplicates("cohort").groupby("latest")
-    print(pd.DataFrame({"converged": fits.converged.sum(), "lost before entry": 1 - fits.subjects.mean() / SUBJECTS}))
-    errors = table.groupby(["parameter", "latest"], sort=False).error
-    print(
-        (errors.mean().map("{:+.3f}".format) + errors.sem().map(" ({:.3f})".format))
-        .unstack()
-        .assign(truth=TRUTH)
-        .to_string()
-    )
+    tables = []
+    for entry, entries in {"marginal": LATEST_ENTRIES, "conditional": LATEST_ENTRIES[-1:]}.items():
+        cohorts = {f"{entry}, {x}: {seed}": partial(cohort, x, seed) for x in entries for seed in range(count)}
+        options = {"draws": 250, "save_fits": False, "workers": int(os.environ.get("WORKERS", 0)) or None}
+        tables.append(jm.batch(replace(MODEL, entry=entry), cohorts, RESULTS / entry, **options))
+    table = pd.concat(tables, ignore_index=True)
+    truth = table.parameter.map(TRUTH)
+    table = table.assign(design=table.cohort.str.split(":").str[0], error=table["mean"] - truth)
+    table["held"] = truth.between(table["q2.5"], table["q97.5"])
+    fits = table.drop_duplicates("cohort").groupby("design")
+    overall = {"converged": fits.converged.sum(), "lost before entry": 1 - fits.subjects.mean() / SUBJECTS}
+    print(pd.DataFrame(overall).assign(coverage=table.groupby("design").held.mean()))
+    errors = table.groupby(["parameter", "design"], sort=False).error
+    cells = errors.mean().map("{:+.3f}".format) + errors.sem().map(" ({:.3f})".format)
+    print(cells.unstack().assign(truth=TRUTH).to_string())

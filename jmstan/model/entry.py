@@ -47,10 +47,15 @@ class Entrants:
         if not len(late):
             return None
         late = late[np.argsort(cohort.follow_up.entry[late], kind="stable")]
-        entry, count = cohort.follow_up.entry[late], min(max(nodes // 2 * 2 + 4, 4 * nodes - 12), MOST_POINTS)
+        entry, count = cohort.follow_up.entry[late], min(2 * max(nodes // 2 + 2, 2 * nodes - 10), MOST_POINTS)
         count *= 1 if frozen.effects.df(guide) is None else HEAVY_TAILS
         exposures = before_entry(frozen, cohort.take(late, entry), min(nodes, MOST_NODES), guide)
         return cls(frozen, late, len(cohort), exposures, *_points(frozen, exposures, len(late), count, guide))
+
+    def subset(self, chosen: Array) -> Entrants:
+        exposures = tuple(part.subset(chosen) for part in self.exposures)
+        arrays = self.scores[chosen], self.weights[chosen], self.rest[chosen]
+        return Entrants(self.frozen, self.late[chosen], self.size, exposures, *arrays)
 
     def log_chance(self, parameters: Parameters) -> Array:
         """(subjects of the cohort, draws)."""

@@ -241,6 +241,6 @@ model {
   // Under delayed entry, divide by each subject's chance of entering, with the effects integrated out.
   if (n_copies) {
     vector[n_copies] survived = to_vector(copy_weights) .* exp(-before_entry);
-    target += -sum(log(chance_beyond + to_matrix(survived, n_late, n_each) * rep_vector(1, n_each)));
+    target += -dot_product(stands_for, log(chance_beyond + to_matrix(survived, n_late, n_each) * rep_vector(1, n_each)));
   }
 }

@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import jmstan as jm
 from jmstan.data.reading import read_cohort
+from jmstan.inference.entry_sample import EntrySample
 from jmstan.model.entry import Entrants, draw_entrants
 from jmstan.model.frozen import freeze
 from jmstan.model.scores import effects_at
@@ -67,6 +68,15 @@ def test_the_chance_of_entry_away_from_the_guide(tables, df):
     assert expected.min() < -0.4 and (found[rows.entry == ORIGIN] == 0).all()
     np.testing.assert_allclose(found, expected, atol=0.05)
     assert found.sum() == pytest.approx(expected.sum(), rel=0.01)
+
+
+def test_a_sample_of_entrants_stands_for_all():
+    cohort, rng = read_cohort(MODEL, *simulated(2000, 3)), np.random.default_rng(1)
+    given = freeze(MODEL, cohort), cohort, 5, AT_TRUTH
+    sample, near = EntrySample.of(*given), {name: x + rng.normal(0, 0.02, 20) for name, x in TRUTH.items()}
+    whole = Entrants.of(*given).log_chance(near).sum(axis=0)
+    assert len(sample.weights) < 400 and whole.std() > 10
+    assert (sample.total(near) - whole).std() < 0.05
 
 
 @pytest.mark.parametrize("df", [1.0, 2.5, 40.0])

@@ -8,6 +8,7 @@ import numpy as np
 
 from jmstan.data.cohort import Cohort
 from jmstan.inference.drift.cells import Cells
+from jmstan.inference.entry_sample import EntrySample
 from jmstan.model.entry import Entrants
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
@@ -25,16 +26,18 @@ class Copies:
     original: Array
     cells: Cells  # of the copies' paths
     entrants: Entrants | None
+    stands_for: Array  # how many entrants each of them does
 
     @classmethod
     def of(cls, frozen: FrozenModel, cohort: Cohort, nodes: int, guide: Parameters) -> Copies:
-        entrants, everyone = Entrants.of(frozen, cohort, nodes, guide), np.arange(len(cohort))
-        if entrants is None:
-            return cls(cohort, everyone, Cells(np.empty(0, int), np.empty(0)), None)
+        sample, everyone = EntrySample.of(frozen, cohort, nodes, guide), np.arange(len(cohort))
+        if sample is None:
+            return cls(cohort, everyone, Cells(np.empty(0, int), np.empty(0)), None, np.empty(0))
+        entrants = sample.entrants
         copied = np.tile(entrants.late, entrants.weights.shape[1])
         entry, original = cohort.follow_up.entry[copied], np.r_[everyone, copied]
         both = frozen.from_origin(cohort).take(original, np.r_[np.full(len(cohort), np.inf), entry])
-        return cls(both, original, Cells.until(frozen, entry), entrants)
+        return cls(both, original, Cells.until(frozen, entry), entrants, sample.weights)
 
     def __len__(self) -> int:
         return self.entrants.weights.size if self.entrants else 0
@@ -68,6 +71,7 @@ class Copies:
             "n_copies": len(self),
             "original": self.original + 1,
             "copy_weights": weights,
+            "stands_for": self.stands_for,
             "chance_beyond": beyond,
             "copy_scores": scores[:q],
             "n_stretch_powers": stretch.shape[1],

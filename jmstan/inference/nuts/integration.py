@@ -8,9 +8,9 @@ import numpy as np
 
 from jmstan.components.baselines.cox import Cox
 from jmstan.inference.diagnostics import QUADRATURE
+from jmstan.inference.entry_sample import EntrySample
 from jmstan.inference.options import MOST_NODES
 from jmstan.inference.posterior import Posterior
-from jmstan.model.entry import Entrants
 from jmstan.model.hazard import HazardAt
 from jmstan.support.arrays import Array, Parameters, by_draws, select_draws, spread
 from jmstan.support.quadrature import Nodes
@@ -59,8 +59,8 @@ class Integrals:
             for part in hidden:
                 chunks = _chunks(part, parameters, effects)
                 total += np.concatenate([part.event_terms(*chunk).sum(axis=(0, 1)) for chunk in chunks])
-        if entrants := Entrants.of(self.posterior.frozen, self.posterior.cohort, self.nodes, self.guide):
-            total -= entrants.log_chance(parameters).sum(axis=0)
+        if sample := EntrySample.of(self.posterior.frozen, self.posterior.cohort, self.nodes, self.guide):
+            total -= sample.total(parameters)
         return total
 
     def error(self, parameters: Parameters, effects: Array) -> float:

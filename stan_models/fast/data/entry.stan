@@ -1,6 +1,7 @@
 // Delayed entry; jmstan/model/entry.py has the rule. A subject who enters late has several copies, whose effects are
 // fixed standard scores. The hazards follow them, as further subjects, from the origin to that entry.
 int<lower=0> n_late;
+vector[n_late] stands_for; // in a large cohort they are a weighted sample
 int<lower=0> n_each; // copies of one subject. The first of all subjects come first
 array[n + n_copies] int original; // the subject that each is, or copies
 matrix[n_late, n_each] copy_weights;
