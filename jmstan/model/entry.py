@@ -49,7 +49,8 @@ class Entrants:
         late = late[np.argsort(cohort.follow_up.entry[late], kind="stable")]
         entry, count = cohort.follow_up.entry[late], min(2 * max(nodes // 2 + 2, 2 * nodes - 10), MOST_POINTS)
         count *= 1 if frozen.effects.df(guide) is None else HEAVY_TAILS
-        exposures = before_entry(frozen, cohort.take(late, entry), min(nodes, MOST_NODES), guide)
+        # A wait for entry is shorter than follow-up from the origin, so it needs fewer nodes.
+        exposures = before_entry(frozen, cohort.take(late, entry), min(nodes - nodes // 3, MOST_NODES), guide)
         return cls(frozen, late, len(cohort), exposures, *_points(frozen, exposures, len(late), count, guide))
 
     def subset(self, chosen: Array) -> Entrants:

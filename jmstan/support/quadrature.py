@@ -7,9 +7,13 @@ from functools import cache
 from typing import Self
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from jmstan.support.arrays import Array, pairs, ranges, rows_of
+
+# Where an interval starts, in its own lengths, on the scale on which a Weibull's factor is a square.
+OFFSETS = np.array([0, 0.03, 0.06, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.2, 2.0])
+_BETWEEN_OFFSETS = 1 - 2 / (2 + OFFSETS[1:] + OFFSETS[:-1])
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,20 @@ def unit_rule(count: int, power: float = 0.0) -> tuple[Array, Array]:
     return (nodes + 1) / 2, weights / (2 * (nodes + 1) ** power)
 
 
+@cache
+def _squared_rules(count: int) -> tuple[Array, Array]:
+    """For each of OFFSETS, Gauss's rule for (offset + x)^2 times a polynomial on (0, 1); and last the plain rule."""
+    rules, (x, mass) = [unit_rule(count, 2.0)], unit_rule(count + 1)
+    for offset in OFFSETS[1:-1]:
+        # Golub and Welsch: this reduction gives the recurrence of the orthogonal polynomials.
+        root = np.sqrt(mass) * (offset + x)
+        recurrence = linalg.hessenberg(np.block([[0, root], [root[:, None], np.diag(x)]]))[1:-1, 1:-1]
+        nodes, vectors = np.linalg.eigh(recurrence)
+        rules.append((nodes, (root @ root) * (vectors[0] / (offset + nodes)) ** 2))
+    nodes, weights = zip(*rules, unit_rule(count), strict=True)
+    return np.array(nodes), np.array(weights)
+
+
 def gauss_nodes(intervals: Intervals, stratum: Array, count: int, shape: Array | None = None) -> Nodes:
     """Nodes for a smooth integrand, or with `shape` for one that holds the factor t^(shape - 1).
 
@@ -94,9 +112,10 @@ def gauss_nodes(intervals: Intervals, stratum: Array, count: int, shape: Array |
     if shape is None:
         time, weight = start + (stop - start) * fraction, (stop - start) * weight
     else:
-        from_zero, power = unit_rule(count, 2.0), 3 / shape[:, None]
-        fraction, weight = (np.where(start == 0, from_zero[0], fraction), np.where(start == 0, from_zero[1], weight))
+        power = 3 / shape[:, None]
         low = (start / stop) ** (1 / power)
+        nearest = np.searchsorted(_BETWEEN_OFFSETS, low[:, 0])
+        fraction, weight = (rules[nearest] for rules in _squared_rules(count))
         y = low + (1 - low) * fraction
         time = stop * y**power
         weight = weight * (1 - low) * power * time / y
