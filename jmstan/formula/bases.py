@@ -48,7 +48,7 @@ def _spline_span(state: State, degree: int, at_ends: range) -> Span:
     """`at_ends` are the powers in which it bends away from the straight lines past its boundary knots."""
     first, *inner, last = knots = state["knots"]
     hinges = [Piece(knot, degree, True) for knot in inner]
-    hinges += [Piece(knot, power, True) for knot in (first, last) for power in at_ends]
+    hinges += [Piece(knot, power, True) for power in at_ends[::-1] for knot in (first, last)]
     return (Piece(first, 1, False), *hinges), np.r_[2 * first - last, knots, 2 * last - first]
 
 

@@ -52,7 +52,7 @@ class Averaged:
 
     def approximation(self, parameters: Parameters, effects: Array, covariance: Array | None = None) -> Approximation:
         mean, fixed, random, variance = self._linearised(parameters, effects, covariance)
-        given = self._given(parameters, effects, covariance)
+        given = self.given(parameters, effects, covariance)
         residual, weight = self.marker.family.working(self.marker.data, mean, given, variance)
         return self._sums(parameters, effects, fixed, random, residual, weight)
 
@@ -63,7 +63,7 @@ class Averaged:
         mean, _, _, variance = self._linearised(parameters, effects, covariance)
         return self.marker.family.improve(self.marker.data, mean, parameters, variance)
 
-    def _given(self, parameters: Parameters, effects: Array, covariance: Array | None) -> Parameters:
+    def given(self, parameters: Parameters, effects: Array, covariance: Array | None) -> Parameters:
         """Any sigma that follows a formula is that of the expected precision."""
         given, log_sigma = self.marker.given(parameters, effects), self.marker.log_sigma
         if log_sigma is None or covariance is None:
@@ -113,7 +113,7 @@ class AveragedSigma(Averaged):
 
     def approximation(self, parameters: Parameters, effects: Array, covariance: Array | None = None) -> Approximation:
         mean, _, _, variance = self._linearised(parameters, effects, covariance)
-        score, weight = self.marker.sigma_scores(mean, self._given(parameters, effects, covariance), variance)
+        score, weight = self.marker.sigma_scores(mean, self.given(parameters, effects, covariance), variance)
         return self._sums(parameters, effects, self.signal.fixed, self.signal.random, score / weight, weight)
 
     def improve(self, parameters: Parameters, effects: Array, covariance: Array) -> dict[str, Array]:

@@ -209,6 +209,11 @@ class Specification:
                 )
             if marker.log_sigma and (not family.is_additive or family.shares_weight or isinstance(marker, Curve)):
                 raise InputError(f'{marker.name}: sigma= needs a Marker, not a Curve, with the family "normal" or "t".')
+            if marker.log_sigma and marker.log_sigma.random and not marker.parts[0].random:
+                raise InputError(
+                    f"{marker.name} has no effects, so a subject's own level would pass for its own sigma. Add "
+                    f"(1 | {self.id}) to its formula."
+                )
             if marker.log_sigma and self.has_drift:
                 raise InputError(f"A model takes drift() or a formula for the sigma of {marker.name}. Remove one.")
             if self.time in marker.offset_columns:

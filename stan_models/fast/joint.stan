@@ -17,6 +17,7 @@ functions {
   #include fast/transforms.stan
   #include fast/sums.stan
   #include fast/drift/functions.stan
+  #include fast/variability/functions.stan
 }
 data {
   int<lower=1> n; // subjects
@@ -27,6 +28,7 @@ data {
   #include fast/data/hazards.stan
   #include fast/data/whitening.stan
   #include fast/data/drifts.stan
+  #include fast/data/variability.stan
   #include fast/data/entry.stan
 }
 parameters {
@@ -48,31 +50,47 @@ transformed parameters {
     // Under the markers' Gaussian approximations, b_i has the precision L_i L_i' and the mean L_i' \ mode_i.
     vector[n_markers] tau = error_precisions(theta, sigma_at);
     #include fast/drift/eliminate.stan
-    array[q, q] vector[n] L = conditional_root(precision_sums, W, tau, marker_of, drift_of, drift_precision);
-    array[q] vector[n] mode = whitened_mode(L, score_sums, theta, alpha_at, pilot_alpha, tau, marker_of, drift_of,
-                                            drift_score);
-    log_jacobian_of_effects -= sum_log_determinants(L, n, q);
-
-    // b_i = L_i' \ (mode_i + z_i), by back-substitution. z_i would be the subject's own part of u if the
-    // approximations were exact; warm-up learns how its mean and log SD follow the population's part.
     vector[n_mean_directions] mean_factors = mean_directions * append_row(1, u[1 : n_free]);
     vector[n_log_sd_directions] log_sd_factors = log_sd_directions * u[1 : n_free];
-    for (back in 1 : q) {
-      int r = q + 1 - back;
-      vector[n] own = segment(u, n_free + (r - 1) * n + 1, n);
-      if (has_log_sd) {
-        vector[n] log_sd = log_sd_loadings[r] * log_sd_factors;
-        own .*= exp(log_sd);
-        log_jacobian_of_effects += sum(log_sd);
+
+    // Any effects of log sigmas come first. The others are then whitened with each subject's own error precision.
+    for (pass in (q > q_trajectories ? 1 : 2) : 2) {
+      int first = pass == 1 ? q_trajectories + 1 : 1;
+      int last = pass == 1 ? q : q_trajectories;
+      array[n_markers] vector[sigma_rows] own_tau; // over the pilot's
+      for (k in 1 : n_markers) {
+        if (pass == 2 && log_sigma_of[k]) {
+          int j = log_sigma_of[k];
+          vector[max_p] gamma = theta[alpha_at[j]];
+          vector[n] log_sigma = subject_log_sigma(mean_X[j], mean_Z, gamma, b, first_effect[j], last_effect[j]);
+          own_tau[k] = exp(2 * (pilot_log_sigma[k] - log_sigma));
+        }
       }
-      vector[n] z = effect_scale[r] .* own + mean_loadings[r] * mean_factors;
-      vector[n] rest = mode[r] + z;
-      for (s in (r + 1) : q) {
-        rest -= L[s, r] .* b[s];
-      }
-      b[r] = rest ./ L[r, r];
-      if (all_gaussian) {
-        completed_square += 0.5 * (dot_self(mode[r]) - dot_self(z));
+      array[q, q] vector[n] L = conditional_root(precision_sums, W, tau, own_tau, marker_of, log_sigma_of, drift_of,
+                                                 drift_precision, pass, last);
+      array[q] vector[n] mode = whitened_mode(L, score_sums, theta, alpha_at, pilot_alpha, tau, own_tau, marker_of,
+                                              log_sigma_of, drift_of, drift_score, pass, last);
+      log_jacobian_of_effects -= sum_log_determinants(L, n, first, last);
+
+      // b_i = L_i' \ (mode_i + z_i), by back-substitution. z_i would be the subject's own part of u if the
+      // approximations were exact; warm-up learns how its mean and log SD follow the population's part.
+      for (back in first : last) {
+        int r = first + last - back;
+        vector[n] own = segment(u, n_free + (r - 1) * n + 1, n);
+        if (has_log_sd) {
+          vector[n] log_sd = log_sd_loadings[r] * log_sd_factors;
+          own .*= exp(log_sd);
+          log_jacobian_of_effects += sum(log_sd);
+        }
+        vector[n] z = effect_scale[r] .* own + mean_loadings[r] * mean_factors;
+        vector[n] rest = mode[r] + z;
+        for (s in (r + 1) : q) {
+          rest -= L[s, r] .* b[s];
+        }
+        b[r] = rest ./ L[r, r];
+        if (all_gaussian) {
+          completed_square += 0.5 * (dot_self(mode[r]) - dot_self(z));
+        }
       }
     }
     #include fast/drift/paths.stan
@@ -123,7 +141,9 @@ model {
   // The markers
   for (k in 1 : n_markers) {
     vector[max_p] alpha = theta[alpha_at[k]];
-    if (uses_sums[k]) {
+    if (uses_sums[k] && log_sigma_of[k]) {
+      #include fast/variability/sums.stan
+    } else if (uses_sums[k]) {
       vector[max_p] change = alpha - pilot_alpha[k];
       real squares = ee[k] + dot_product(change, XX[k] * change - 2 * Xe[k]);
       if (!all_gaussian && !drift_of[k]) {
@@ -150,7 +170,7 @@ model {
         }
       }
       if (log_sigma_of[k]) {
-        #include fast/variability.stan
+        #include fast/variability/visits.stan
       }
       vector[n_family_parameters[k]] own = factors[family_at[k, 1 : n_family_parameters[k]]];
       target += marker_log_likelihood(family[k], m, own, y[k, 1 : N[k]], counts[k, 1 : n_counts[k]],
@@ -212,7 +232,7 @@ model {
                        .* curve(curve_which[c, j], curve_times[c, j, 1 : M[c]], phi, subject));
     }
 
-    if (n_pieces[c]) {
+    if (n_runs[c]) {
       #include fast/function_term.stan
     } else {
       if (n_functions[c]) {

@@ -1,5 +1,15 @@
 // Sums over visits and over risk sets, at a cost that is linear in the subjects.
 
+/** By subject: effect r's row of the lower half of Z'Z times b, less its entry of Z'[e X] residual. */
+vector half_of_effect(array[] vector b, vector residual, data array[,] matrix precision_sums,
+                      data array[] matrix score_sums, int first, int r) {
+  vector[rows(score_sums[r])] half = 0.5 * precision_sums[r, r, : , 1] .* b[r] - score_sums[r] * residual;
+  for (s in first : (r - 1)) {
+    half += precision_sums[r, s, : , 1] .* b[s];
+  }
+  return half;
+}
+
 /**
  * What a Gaussian marker's effects, numbered `first` to `last`, add to its residual sum of squares:
  * b'Z'Z b - 2 b'Z'(e - X change), where e is the pilot's residual and `change` is alpha less the pilot's.
@@ -7,12 +17,9 @@
 real squares_from_effects(array[] vector b, vector change, data array[,] matrix precision_sums,
                           data array[] matrix score_sums, int first, int last) {
   real total = 0;
+  vector[1 + rows(change)] residual = append_row(1, -change);
   for (r in first : last) {
-    vector[rows(score_sums[r])] half = 0.5 * precision_sums[r, r, : , 1] .* b[r]
-                                       - score_sums[r] * append_row(1, -change);
-    for (s in first : (r - 1)) {
-      half += precision_sums[r, s, : , 1] .* b[s];
-    }
+    vector[rows(score_sums[r])] half = half_of_effect(b, residual, precision_sums, score_sums, first, r);
     total += 2 * dot_product(b[r], half);
   }
   return total;

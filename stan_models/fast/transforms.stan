@@ -47,18 +47,28 @@ vector error_precisions(vector theta, array[] int sigma_at) {
   return tau;
 }
 
-/** The Cholesky factor L_i of each subject's conditional precision, tau Z_i'Z_i + W'W. Only r >= s is filled. */
-array[,] vector conditional_root(data array[,] matrix precision_sums, matrix W, vector tau, array[] int marker_of,
-                                 array[] int drift_of, array[,] vector drift_precision) {
+/**
+ * The Cholesky factor L_i of each subject's conditional precision, tau Z_i'Z_i + W'W. Only r >= s is filled, and
+ * s <= `last`. In the second pass a marker whose sigma has a formula takes each subject's `own_tau`.
+ */
+array[,] vector conditional_root(data array[,] matrix precision_sums, matrix W, vector tau, array[] vector own_tau,
+                                 array[] int marker_of, array[] int log_sigma_of, array[] int drift_of,
+                                 array[,] vector drift_precision, int pass, int last) {
   int q = size(marker_of);
   int n = rows(precision_sums[1, 1]);
   matrix[q, q] prior_precision = crossprod(W);
   array[q, q] vector[n] L;
-  for (s in 1 : q) {
+  for (s in 1 : last) {
+    int k = marker_of[s];
     vector[n] pivot;
     for (r in s : q) {
-      vector[n] rest = precision_sums[r, s] * [tau[marker_of[s]], prior_precision[r, s]]';
-      if (drift_of[marker_of[s]] && marker_of[r] == marker_of[s]) {
+      vector[n] rest;
+      if (pass == 2 && log_sigma_of[k] && marker_of[r] == k) {
+        rest = precision_sums[r, s, : , 1] .* own_tau[k] + precision_sums[r, s, : , 2] * prior_precision[r, s];
+      } else {
+        rest = precision_sums[r, s] * [tau[k], prior_precision[r, s]]';
+      }
+      if (drift_of[k] && marker_of[r] == k) {
         rest += drift_precision[r, s];
       }
       for (j in 1 : (s - 1)) {
@@ -75,10 +85,10 @@ array[,] vector conditional_root(data array[,] matrix precision_sums, matrix W, 
   return L;
 }
 
-/** The sum over the n subjects of log det L_i. */
-real sum_log_determinants(array[,] vector L, int n, int q) {
-  vector[n] product = L[1, 1];
-  for (s in 2 : q) {
+/** The sum over the n subjects of log det L_i, for the effects `first` to `last`. */
+real sum_log_determinants(array[,] vector L, int n, int first, int last) {
+  vector[n] product = L[first, first];
+  for (s in (first + 1) : last) {
     product .*= L[s, s];
   }
   return sum(log(product));
@@ -86,13 +96,17 @@ real sum_log_determinants(array[,] vector L, int n, int q) {
 
 /** L_i \ score_i, where score_i = tau Z_i'(y_i - X_i alpha) is the markers' score at b_i = 0. */
 array[] vector whitened_mode(array[,] vector L, data array[] matrix score_sums, vector theta, array[,] int alpha_at,
-                             data array[] vector pilot_alpha, vector tau, array[] int marker_of,
-                             array[] int drift_of, array[] vector drift_score) {
+                             data array[] vector pilot_alpha, vector tau, array[] vector own_tau,
+                             array[] int marker_of, array[] int log_sigma_of, array[] int drift_of,
+                             array[] vector drift_score, int pass, int last) {
   int n = rows(score_sums[1]);
   array[size(marker_of)] vector[n] mode;
-  for (s in 1 : size(marker_of)) {
+  for (s in 1 : last) {
     int k = marker_of[s];
     vector[n] score = score_sums[s] * (tau[k] * append_row(1, pilot_alpha[k] - theta[alpha_at[k]]));
+    if (pass == 2 && log_sigma_of[k]) {
+      score .*= own_tau[k];
+    }
     if (drift_of[k]) {
       score += drift_score[s];
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
+from itertools import groupby
 
 import numpy as np
 
@@ -24,9 +25,9 @@ _NO_JUMPS: Data = {
     **dict.fromkeys(["entry_point", "entry_polynomial", "risk_upto", "jump_powers", "jump_shape"], ()),
 }
 _NO_FUNCTION: Data = {
-    **dict.fromkeys(["n_pieces", "function_curve", "function_has_multiplier"], 0),
+    **dict.fromkeys(["n_runs", "function_curve", "function_has_multiplier"], 0),
     **dict.fromkeys(["function_eta_at", "function_multiplier", "piece_mixing"], ()),
-    **dict.fromkeys(["piece_knots", "piece_powers", "piece_is_hinge"], ()),
+    **dict.fromkeys(["piece_knots", "run_edges", "run_power", "run_is_hinge"], ()),
 }
 _ONE = ""  # the coefficient of a function's argument
 
@@ -109,17 +110,18 @@ def _position(table: ParameterTable, name: str) -> int:
 def _function(frozen: FrozenModel, term: FunctionTerm, table: ParameterTable) -> Data:
     function, has_multiplier = term.function, (term.multiplier != 1).any()
     curves = [*(curve for _, curve in curves_of(frozen)), *functions_of(frozen.model)]
-    knots, powers, hinges = zip(*function.pieces, strict=True)
+    runs = [list(run) for _, run in groupby(function.pieces, lambda piece: (piece.power, piece.is_hinge))]
     return {
-        "n_pieces": len(knots),
+        "n_runs": len(runs),
         "function_curve": 0 if function.inner.is_identity else curves.index(function.inner) + 1,
         "function_has_multiplier": int(has_multiplier),
         "function_multiplier": term.multiplier if has_multiplier else (),
         "function_eta_at": list(map(table.position, term.coefficients)),
         "piece_mixing": function.mixing,
-        "piece_knots": knots,
-        "piece_powers": powers,
-        "piece_is_hinge": hinges,
+        "piece_knots": [piece.knot for piece in function.pieces],
+        "run_edges": np.cumsum([0, *map(len, runs)]),
+        "run_power": [run[0].power for run in runs],
+        "run_is_hinge": [run[0].is_hinge for run in runs],
     }
 
 

@@ -9,6 +9,7 @@ from jmstan.components.effects import DF
 from jmstan.components.families import Family
 from jmstan.inference.drift.cells import Cells
 from jmstan.inference.drift.stan_data import drift_data
+from jmstan.inference.nuts.variability import is_steady, variability_data, with_log_sigmas
 from jmstan.inference.pilot import Pilot
 from jmstan.inference.posterior import Posterior
 from jmstan.model.likelihood import MarkerTerm
@@ -106,11 +107,13 @@ def marker_data(posterior: Posterior, cells: Cells) -> Data:
         "phi_X": [part.fixed for part in parts],
         "phi_Z": list(phi_loadings),
     }
-    ragged = _with_log_sigmas(ragged, sent, table)
+    ragged = with_log_sigmas(ragged, sent, table)
     all_gaussian = frozen.effects.distribution.name == "normal" and not any(len(marker.data.subject) for marker in sent)
+    all_gaussian &= not frozen.model.has_variability
     given = {"n": size, "n_phi": len(parts), "all_gaussian": int(all_gaussian)}
     data = schema_of(FAST).padded(ragged | _approximations(markers, posterior.pilot), given)
     data |= drift_data(frozen, posterior.drifts, cells, table, sent, data)
+    data |= variability_data(posterior.markers, posterior.pilot, data)
     return data | {"drift_of": np.pad(data["drift_of"], (0, data["n_markers"] - len(markers)))}
 
 
@@ -120,25 +123,9 @@ def _family_at(family: Family, table: ParameterTable) -> list[int]:
     return [len(table.rows) + 1 if name == unit else table.position(name) for name in family.stan_parameters]
 
 
-def _with_log_sigmas(ragged: Data, sent: list[MarkerTerm], table: ParameterTable) -> Data:
-    """Each formula for a log sigma is one more marker, so that its effects are whitened with the others."""
-    result = {name: list(rows) for name, rows in ragged.items()} | {"log_sigma_of": [ABSENT] * len(sent)}
-    by_marker = [name for name in result if schema_of(FAST).fields[name].axes[0] == "n_markers"]
-    for number, signal in enumerate(marker.log_sigma for marker in sent):
-        if signal:
-            own = {"first_effect": signal.effects.start + 1, "last_effect": signal.effects.stop, "X": signal.fixed}
-            own["alpha_at"] = list(map(table.position, signal.coefficients))
-            for name in by_marker:
-                result[name].append(own.get(name, () if np.ndim(result[name][0]) else ABSENT))
-            result["log_sigma_of"][number] = place = len(result["family"])
-            result["marker_of"] += [place] * signal.random.shape[1]
-            result["Z"] += list(signal.random.T)
-    return result
-
-
 def _visits_for_stan(marker: MarkerTerm) -> MarkerTerm:
     censoring = marker.data.censoring
-    is_plain = marker.family.is_gaussian and not censoring.any() and not marker.log_sigma
+    is_plain = marker.family.is_gaussian and not censoring.any() and is_steady(marker)
     if is_plain and isinstance(marker.signal, LinearSignal):
         return marker.subset(np.empty(0, int))
     order = np.argsort(censoring != 0, kind="stable")

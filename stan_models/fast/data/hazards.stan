@@ -60,7 +60,9 @@ array[n_predictors, max_curve_terms] int curve_which;
 
 // Terms multiplier * eta'f(association), with f's columns as sums of pieces; see fast/pieces.stan.
 array[n_predictors] int<lower=0> n_functions; // of a cause
-array[n_predictors] int<lower=0> n_pieces; // of an association; 0 for a cause
+array[n_predictors] int<lower=0> n_runs; // of an association's pieces; 0 for a cause
+int<lower=1> max_runs;
+int<lower=1> max_run_edges;
 int<lower=1> max_pieces;
 int<lower=1> max_function_columns;
 int<lower=1> max_multiplier_M;
@@ -70,8 +72,9 @@ array[n_predictors] vector[max_multiplier_M] function_multiplier;
 array[n_predictors, max_function_columns] int function_eta_at;
 array[n_predictors] matrix[max_pieces, max_function_columns] piece_mixing;
 array[n_predictors] vector[max_pieces] piece_knots;
-array[n_predictors, max_pieces] int piece_powers;
-array[n_predictors, max_pieces] int<lower=0, upper=1> piece_is_hinge;
+array[n_predictors, max_run_edges] int run_edges;
+array[n_predictors, max_runs] int run_power;
+array[n_predictors, max_runs] int<lower=0, upper=1> run_is_hinge;
 
 // The Cox model's jumps and risk sets; jmstan/components/baselines/cox.py explains them.
 array[n_predictors] int<lower=0> n_jumps; // 0 for any other baseline

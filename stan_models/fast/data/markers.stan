@@ -5,8 +5,6 @@ array[n_markers] int<lower=0> n_family_parameters;
 int<lower=1> max_family_parameters;
 array[n_markers, max_family_parameters] int<lower=1> family_at; // such as sigma and df, or cut points
 array[n_markers] int<lower=0> sigma_at; // 0 for a family without one
-// A formula for a marker's log sigma is one more marker, with the family 0, the X and Z of its visits, and no others.
-array[n_markers] int<lower=0> log_sigma_of;
 array[n_markers] int first_effect;
 array[n_markers] int last_effect;
 array[q] int marker_of;
