@@ -97,8 +97,8 @@ def _squared_rules(count: int) -> tuple[Array, Array]:
         recurrence = linalg.hessenberg(np.block([[0, root], [root[:, None], np.diag(x)]]))[1:-1, 1:-1]
         nodes, vectors = np.linalg.eigh(recurrence)
         rules.append((nodes, (root @ root) * (vectors[0] / (offset + nodes)) ** 2))
-    nodes, weights = zip(*rules, unit_rule(count), strict=True)
-    return np.array(nodes), np.array(weights)
+    table = np.array([*rules, unit_rule(count)])
+    return table[:, 0], table[:, 1]
 
 
 def gauss_nodes(intervals: Intervals, stratum: Array, count: int, shape: Array | None = None) -> Nodes:

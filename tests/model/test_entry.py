@@ -66,7 +66,7 @@ def test_the_chance_of_entry_away_from_the_guide(tables, df):
     rows, weights = tables[1].set_index("id").loc[cohort.ids], mass(df)
     expected = np.log([weights @ survival(row.x, ORIGIN, row.entry) for row in rows.itertuples()])
     assert expected.min() < -0.4 and (found[rows.entry == ORIGIN] == 0).all()
-    np.testing.assert_allclose(found, expected, atol=0.05)
+    assert (found - expected).std() < 0.02  # each subject's rule is a random one
     assert found.sum() == pytest.approx(expected.sum(), rel=0.01)
 
 
