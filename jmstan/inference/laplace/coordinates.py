@@ -1,19 +1,19 @@
 """The parameters in unconstrained coordinates, nearly those of the Stan program, and their prior there."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import isfinite
 
 import numpy as np
 from scipy import special
 
+from jmstan.components.parameter import Parameter
 from jmstan.components.priors import Prior
 from jmstan.model.table import ParameterTable
 from jmstan.support.arrays import Array, Parameters, stack
 
 DIFFERENCE = 1e-6  # in `units`
-KNEE = 0.5  # of a penalty's scale, as a share of its start: the coordinate is its log below, and linear above
 # As in stan_models/functions/priors.stan: log densities up to a constant, and functions with their log derivatives.
 _KERNELS: dict[str, Callable[..., Array]] = {
     "normal": lambda x, location, scale: -0.5 * ((x - location) / scale) ** 2,
@@ -44,6 +44,8 @@ class Position:
 @dataclass(frozen=True)
 class Coordinates:
     table: ParameterTable
+    # By shrunk parameter: the likelihood's slope at zero and its curvature, once they are known.
+    evidence: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     @cached_property
     def units(self) -> Array:
@@ -54,9 +56,21 @@ class Coordinates:
         point = self.table.unconstrain(parameters)
         for place, row in enumerate(self.table.free):
             if row.name in self._penalties:
-                above = np.exp(point[place]) / (KNEE * row.start)
-                point[place] = above + np.log(-np.expm1(-above))
+                point[place] = -special.ndtri_exp(-np.exp(point[place]) / row.start)
         return point
+
+    def following_penalties(self, mode: Array, information: Array) -> tuple["Coordinates", Array]:
+        """Coordinates in which each shrunk parameter is standardised given its penalty; and the mode in them.
+
+        Otherwise a strong penalty makes a bent funnel, which no Gaussian fits. `information` is the likelihood's.
+        """
+        parameters, evidence, point = self.at(mode).parameters, {}, mode.copy()
+        for place, row in enumerate(self.table.free):
+            if row.shrunk_by:
+                mean, sd = self._given_penalty(row, scale := parameters[row.shrunk_by][0])
+                curvature = information[place, place] / sd**2
+                evidence[row.name], point[place] = ((mean + sd * mode[place]) * (scale**-2 + curvature), curvature), 0
+        return Coordinates(self.table, evidence), point
 
     def at(self, point: Array) -> Position:
         steps = DIFFERENCE * self.units
@@ -78,16 +92,17 @@ class Coordinates:
                 centred[row.name] = row.lower + (row.upper - row.lower) * special.expit(x)
                 total += x - 2 * np.logaddexp(0, x)
             elif row.name in self._penalties:
-                centred[row.name] = row.lower + KNEE * row.start * np.logaddexp(0, x)
-                total += special.log_expit(x)
+                # The quantile of an exponential distribution at the probability of a standard normal.
+                centred[row.name] = row.lower - row.start * special.log_ndtr(-x)
+                total -= x**2 / 2 + special.log_ndtr(-x)
             elif isfinite(row.lower):
                 centred[row.name] = row.lower + np.exp(x)
                 total += x
             elif row.shrunk_by:
                 scale = centred[row.shrunk_by]
-                conditional = (scale**-2 + row.information) ** -0.5
-                centred[row.name] = x * conditional
-                total += np.log(conditional / scale) - 0.5 * (centred[row.name] / scale) ** 2
+                mean, sd = self._given_penalty(row, scale)
+                centred[row.name] = mean + sd * x
+                total += np.log(sd / scale) - 0.5 * (centred[row.name] / scale) ** 2
             else:
                 centred[row.name] = x
         values = stack(centred, table.names)
@@ -102,6 +117,12 @@ class Coordinates:
             precision = np.linalg.inv(table.distribution.covariance(parameters))
             total -= 0.5 * table.wishart.arguments[1] * np.trace(precision, axis1=1, axis2=2)
         return parameters, total
+
+    def _given_penalty(self, row: Parameter, scale: Array) -> tuple[Array, Array]:
+        """Roughly a shrunk parameter's mean and SD."""
+        slope, curvature = self.evidence.get(row.name, (0.0, row.information))
+        variance = 1 / (scale**-2 + curvature)
+        return slope * variance, np.sqrt(variance)
 
     @cached_property
     def _penalties(self) -> set[str]:

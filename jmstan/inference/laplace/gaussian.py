@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jmstan.inference.laplace.marginal import Evaluation, Marginal
+from jmstan.inference.laplace.scales import Scales
 from jmstan.support.arrays import Array
 from jmstan.support.newton import positive_eigen
 
@@ -21,6 +22,7 @@ FLATTEST = 0.1  # a curvature, against that of the round before
 FEW_PAIRS, MOST_PAIRS = 16, 128
 NOISE = 0.04  # in SDs: the Monte Carlo error at which a round has pairs enough
 SETTLED = 0.1
+TRIMMINGS, WILD = 10, 2.5  # a pair's residuals are cut to this many times the median
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,12 @@ class Survey:
 
     def fitted(self) -> Gaussian:
         z, even, odd, count = np.array(self.z), np.array(self.even), np.array(self.odd), len(self.z)
-        curvature = -(odd.T @ z + z.T @ odd) / (2 * count)
+        for _ in range(TRIMMINGS):
+            # A point on a steep wall, where the posterior has no mass, would otherwise sway the whole fit.
+            left = np.array([even - even.mean(axis=0), odd + z @ _curvature(z, odd)])
+            length = np.linalg.norm(left, axis=(0, 2)) + 1e-12
+            even, odd = np.array([even, odd]) - left * np.maximum(1 - WILD * np.median(length) / length, 0)[:, None]
+        curvature = _curvature(z, odd)
         values, axes = positive_eigen(curvature, FLATTEST)
         newton = self.root @ (axes / values @ axes.T)
         # Each part of the residuals over its degrees of freedom.
@@ -82,9 +89,9 @@ def local_root(marginal: Marginal, top: Evaluation, root: Array) -> Array:
 
 
 def fit_gaussian(
-    marginal: Marginal, top: Evaluation, root: Array, tilt: Array, watched: Array, rng: np.random.Generator
+    marginal: Marginal, top: Evaluation, root: Array, tilt: Array, scales: Scales, rng: np.random.Generator
 ) -> Gaussian:
-    """From the mode and a rough root of the covariance. The rows of `watched` are the combinations that must settle."""
+    """From the mode and a rough root of the covariance."""
 
     def towards(point: Array) -> Evaluation:
         step = point - top.point
@@ -100,11 +107,11 @@ def fit_gaussian(
         survey, is_close = Survey(marginal, top, root, tilt), False
         while is_finite := survey.extend(size, rng):
             found = survey.fitted()
-            sd, before = (np.linalg.norm(watched @ each, axis=1) for each in (found.root, root))
-            change = abs(np.r_[watched @ (found.mean - top.point) / sd, np.log(sd / before)]).max(initial=0)
-            left = (np.sqrt((watched @ found.excess * watched).sum(axis=1)) / sd).max(initial=0)
+            sd, before = scales.sd(found.root @ found.root.T), scales.sd(root @ root.T)
+            change = np.maximum(abs(scales.jacobian @ (found.mean - top.point)) / sd, abs(np.log(sd / before)))
+            departure = scales.sd(found.excess) / sd
             # A change matters by its product with the posterior's departure from a Gaussian.
-            is_close = change * left < SETTLED
+            is_close, left = scales.worst(change * departure)[0] < SETTLED, scales.worst(departure)[0]
             if not is_close or left < NOISE * np.sqrt(len(survey.z)) or len(survey.z) + size > MOST_PAIRS:
                 break
         if is_finite and is_close:
@@ -112,6 +119,10 @@ def fit_gaussian(
         root = found.root if is_finite else root / 2
         top = towards(found.mean)
     return found
+
+
+def _curvature(z: Array, odd: Array) -> Array:
+    return -(odd.T @ z + z.T @ odd) / (2 * len(z))
 
 
 def _followers(evaluation: Evaluation) -> Array:

@@ -38,7 +38,7 @@ class Evaluation:
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.height) and np.isfinite(self.slope).all())
+        return bool(np.isfinite(self.height) and np.isfinite(self.slope).all() and np.isfinite(self.information).all())
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The method "laplace"."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from jmstan.inference.laplace.ladder import Choice, choose
 from jmstan.inference.laplace.marginal import Marginal
 from jmstan.inference.laplace.mode import climb
 from jmstan.inference.laplace.rules import LEVELS
+from jmstan.inference.laplace.scales import Scales
 from jmstan.inference.options import FitOptions
 from jmstan.inference.posterior import Posterior
 from jmstan.spec.model import Specification
@@ -22,39 +23,12 @@ from jmstan.support.errors import EngineError
 from jmstan.support.running import progress_bar
 
 USES_PRIORS = True
-# The limits for a coefficient. Any other parameter may have `LENIENCE` times the error.
-INTEGRATION_ERROR, SHAPE_ERROR, LENIENCE = 0.15, 0.15, 4
+INTEGRATION_ERROR, SHAPE_ERROR = 0.15, 0.15  # the limits
 NEAR = 0.5  # the mode, in SDs
 CLIMBS = 4
 PROBES = 2
 SUBJECTS_EACH = 200  # for each parameter, in a large cohort
 NODES_BETWEEN_KNOTS = 2
-
-
-@dataclass(frozen=True)
-class Scales:
-    """Errors in the coordinates as errors in the parameters."""
-
-    names: list[str]
-    jacobian: Array  # (parameters, coordinates)
-    is_coefficient: Array
-
-    @classmethod
-    def at(cls, marginal: Marginal, point: Array) -> "Scales":
-        frozen, names = marginal.posterior.frozen, marginal.posterior.reported
-        coefficients = [*marginal.layout.blocks[0].coefficients, *(c for h in frozen.hazards for c in h.coefficients)]
-        return cls(names, marginal.coordinates.at(point).jacobian[: len(names)], np.isin(names, coefficients))
-
-    def sd(self, covariance: Array) -> Array:
-        return np.sqrt((self.jacobian @ covariance * self.jacobian).sum(axis=1))
-
-    def shifts(self, covariance: Array, slope: Array) -> Array:
-        """By how many SDs a change in the log density's slope moves each parameter."""
-        return abs(self.jacobian @ covariance @ slope) / self.sd(covariance)
-
-    def worst(self, errors: Array) -> tuple[float, str]:
-        weighed = np.nan_to_num(errors / np.where(self.is_coefficient, 1, LENIENCE), nan=np.inf, posinf=np.inf)
-        return float(weighed.max()), self.names[weighed.argmax()]
 
 
 def adapt(model: Specification) -> tuple[Specification, list[str]]:
@@ -78,11 +52,16 @@ def run(
             )
         check_density(marginal, top)
         tilt = np.zeros(len(top.point))
+        for _ in range(2 * any(row.shrunk_by for row in posterior.table.free)):
+            top = climb(marginal, top, tilt, NEAR)[0]
+            coordinates, point = marginal.coordinates.following_penalties(top.point, top.information)
+            marginal = replace(marginal, coordinates=coordinates)
+            top = marginal.settle(point, top)
         for _ in range(CLIMBS):
-            mode = climb(marginal, top, tilt, NEAR)
-            root = local_root(marginal, mode.top, mode.root) if _is_small(marginal) else mode.root
-            scales, rough = Scales.at(marginal, mode.top.point), root @ root.T
-            choice = choose(marginal, mode.top, lambda slope: scales.worst(scales.shifts(rough, slope))[0])  # noqa: B023
+            top, root = climb(marginal, top, tilt, NEAR)
+            root = local_root(marginal, top, root) if _is_small(marginal) else root
+            scales, rough = Scales.at(marginal, top.point), root @ root.T
+            choice = choose(marginal, top, lambda slope: scales.worst(scales.shifts(rough, slope))[0])  # noqa: B023
             marginal, top, tilt = choice.marginal, choice.top, choice.tilt
             if scales.worst(scales.shifts(rough, top.slope + tilt))[0] < 2 * NEAR:
                 break
@@ -103,7 +82,7 @@ def _is_small(marginal: Marginal) -> bool:
 def _approximate(choice: Choice, root: Array, scales: Scales, rng: np.random.Generator) -> tuple[Gaussian, Diagnostics]:
     while True:
         marginal = choice.marginal
-        gaussian = fit_gaussian(marginal, choice.top, root, choice.tilt, scales.jacobian[scales.is_coefficient], rng)
+        gaussian = fit_gaussian(marginal, choice.top, root, choice.tilt, scales, rng)
         covariance, missed = gaussian.root @ gaussian.root.T, _missed_by_tilt(choice, gaussian, rng)
         stray = scales.shifts(covariance, missed)
         if scales.worst(stray)[0] <= INTEGRATION_ERROR / 2 or marginal.level >= choice.level or not gaussian.is_settled:

@@ -1,27 +1,18 @@
 """The climb to the marginal posterior's mode."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from jmstan.inference.laplace.marginal import Evaluation, Marginal
 from jmstan.support.arrays import Array
-from jmstan.support.newton import maximise
+from jmstan.support.newton import maximise, positive_eigen
 
 STEPS = 150
 PRIOR_CURVATURE = 0.3  # in units: about that of a default prior
 MEMORY = 30
 
 
-@dataclass(frozen=True)
-class Mode:
-    top: Evaluation
-    root: Array  # of a rough covariance
-    is_reached: bool
-
-
-def climb(marginal: Marginal, start: Evaluation, tilt: Array, tolerance: float) -> Mode:
-    """Until a step is under `tolerance` SDs. `tilt` is added to the slope.
+def climb(marginal: Marginal, start: Evaluation, tilt: Array, tolerance: float) -> tuple[Evaluation, Array]:
+    """Until a step is under `tolerance` SDs, with `tilt` added to the slope. Also gives a covariance's rough root.
 
     The curvature is the outer product of the subjects' scores, corrected by BFGS for what the last steps showed.
     """
@@ -34,8 +25,8 @@ def climb(marginal: Marginal, start: Evaluation, tilt: Array, tolerance: float) 
         if trial is not here:
             seen.append((trial.point - here.point, here.slope - trial.slope))
             level, here = level + gain(), trial
-        scaled = here.information * np.outer(units, units) + PRIOR_CURVATURE * np.eye(len(units))
-        covariance, slope = np.linalg.inv(scaled) * np.outer(units, units), here.slope + tilt
+        values, axes = positive_eigen(here.information * np.outer(units, units), 0)
+        covariance, slope = axes / (values + PRIOR_CURVATURE) @ axes.T * np.outer(units, units), here.slope + tilt
         for step, change in seen[-MEMORY:]:
             # A long step says little about the curvature here.
             if step @ change > 0 and abs(step / units).max() < 0.5:
@@ -57,5 +48,6 @@ def climb(marginal: Marginal, start: Evaluation, tilt: Array, tolerance: float) 
         return np.array([level + gain()])
 
     short = max(len(units), len(start.means) / 100)
-    (is_reached,) = maximise(start.point[None], direction, height, STEPS)[2]
-    return Mode(here, np.linalg.cholesky((covariance + covariance.T) / 2), bool(is_reached))
+    maximise(start.point[None], direction, height, STEPS)
+    values, axes = positive_eigen(covariance / np.outer(units, units), 1e-12)
+    return here, units[:, None] * axes * np.sqrt(values)
