@@ -214,6 +214,21 @@ KINDS = {
         landmark=3,
         later=5,
     ),
+    "centres": Kind(
+        f"{LEVEL} + (1 | site)",
+        surv("value(y) + (1 | site)"),
+        LEVELS
+        | NOISE
+        | VALUE
+        | WEIBULL
+        | {"sd(y.Intercept | site)": 0.4, "sd(event.Intercept | site)": 0.4}
+        | {
+            f"{part}.site[{k}]": x
+            for part, seed in (("y", 1), ("event", 2))
+            for k, x in enumerate(np.random.default_rng(seed).normal(0, 0.4, 12))
+        },
+        design=lambda table, rng: on_study(table, rng).assign(site=rng.integers(12, size=len(table))),
+    ),
     "start-stop rows": Kind(
         LEVEL,
         surv("exposed + value(y)", "entry, years, died"),

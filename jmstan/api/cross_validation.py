@@ -116,7 +116,7 @@ def _needed_in_every_fold(model: JointModel, cohort: Cohort, fold: Array) -> Arr
         use = model.uses[name]
         distinct, level = np.unique(codes_of(track.values), return_inverse=True)
         is_factor = use.levels or (isinstance(track.values, pd.Categorical) and use.as_amount)
-        if is_factor or len(distinct) == 2:
+        if (is_factor or len(distinct) == 2) and name not in model.centre_columns:
             spread = pd.Series(fold[track.subject]).groupby(level).nunique().to_numpy()
             needed[track.subject[spread[level] == 1]] = True
             if needed.all():

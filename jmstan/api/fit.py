@@ -25,7 +25,7 @@ from jmstan.assess.checks.predictive import check_markers, check_survival
 from jmstan.assess.checks.reattach import reattach
 from jmstan.assess.checks.residuals import residuals
 from jmstan.assess.checks.subjects import effects_table, subject_outliers, visit_outliers
-from jmstan.assess.estimates import Changes, hazard_ratios
+from jmstan.assess.estimates import Changes, centre_effects, hazard_ratios
 from jmstan.assess.standardise import POPULATION_DRAWS, Arms, standardise
 from jmstan.assess.standardised import Standardised
 from jmstan.assess.validation.evaluate import evaluate_tables
@@ -160,6 +160,10 @@ class Fit(Result):
     def effects(self) -> pd.DataFrame:
         """Each training subject's effects: id, effect, mean, sd, q2.5, q97.5."""
         return effects_table(self)
+
+    def centres(self) -> pd.DataFrame:
+        """Each training centre's effects: group, centre, effect, mean, sd, q2.5, q97.5. A frailty is a log ratio."""
+        return centre_effects(self)
 
     def subject_outliers(self) -> pd.DataFrame:
         """Each training subject's expected mixing weight (`score`), and the length of its standardised effects."""

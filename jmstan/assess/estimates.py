@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Real
 from typing import TypeAlias
 
@@ -69,6 +70,18 @@ def hazard_ratios(fit: Result, per: Changes | None = None) -> pd.DataFrame:
     units = _units(fit, changes)
     table = _ratios(fit, units)
     return table if changes or (table.per != "1").any() else table.drop(columns="per")
+
+
+def centre_effects(fit: Result) -> pd.DataFrame:
+    if not fit.frozen.centres:
+        raise InputError("The model has no centres. Add a term such as (1 | site) to a formula.")
+    rows = []
+    for centres in fit.frozen.centres:
+        for level, name in zip(centres.levels, centres.names, strict=False):
+            draws = fit.draws.flat[name]
+            numbers = draws.mean(), draws.std(ddof=1), *np.quantile(draws, [0.025, 0.975])
+            rows.append((centres.column, level, f"{centres.label}.Intercept", *numbers))
+    return pd.DataFrame(rows, columns=["group", "centre", "effect", "mean", "sd", "q2.5", "q97.5"])
 
 
 def side_by_side(fits: Mapping[str, Result], *, ratios: bool = False, per: Changes | None = None) -> pd.DataFrame:
@@ -180,7 +193,7 @@ def _step(fit: Result, hazard: Hazard, atom: Atom, key: str, change: Change) -> 
 
 
 def _columns(hazard: Hazard) -> Iterator[tuple[str, tuple[Atom, ...]]]:
-    return zip(hazard.coefficients, hazard.design.columns[1:], strict=True)
+    return compress(zip(hazard.coefficients, hazard.design.columns[1:], strict=True), hazard.design.is_ordinary[1:])
 
 
 def _column_of(hazard: Hazard, atom: Atom) -> str | None:

@@ -8,7 +8,8 @@ import pandas as pd
 from jmstan.data.cohort import Cohort, FollowUp
 from jmstan.data.covariates import Covariates, Track
 from jmstan.data.schema import LABEL, NUMBER, ColumnDescription
-from jmstan.formula.evaluate import FACTORS
+from jmstan.formula.design import AVERAGE_CENTRE
+from jmstan.formula.evaluate import CENTRE, FACTORS
 from jmstan.formula.frame import categorical, coded
 from jmstan.formula.syntax import Call, Name, is_call, names_in
 from jmstan.model.frozen import FrozenModel
@@ -17,7 +18,7 @@ OTHER = "other"
 
 
 def typical_values(frozen: FrozenModel) -> dict[str, float | str]:
-    """Each amount at its median, each factor at its reference level, and each 0/1 column at 0."""
+    """Each amount at its median, each factor at its reference level, each 0/1 column at 0, and no centre's effect."""
     model, values = frozen.model, {}
     shapes = {
         text: x for memory in (*frozen.marker_designs, *frozen.event_designs) for text, x in memory.shapes.items()
@@ -26,7 +27,7 @@ def typical_values(frozen: FrozenModel) -> dict[str, float | str]:
     for factor in factors:
         inner = factor.arguments[0] if isinstance(factor, Call) and is_call(factor, *FACTORS) else factor
         if isinstance(inner, Name) and (levels := shapes[str(factor)].levels):
-            references.setdefault(inner.text, levels[0])
+            references.setdefault(inner.text, AVERAGE_CENTRE if is_call(factor, CENTRE) else levels[0])
     for name in (name for name in names_in(*factors) if name != model.time):
         column = frozen.training.layout.columns.get(name, ColumnDescription(NUMBER))
         values[name] = references.get(name) or _typical(column, model.uses[name].compared_with_text)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jmstan.formula.evaluate import Memory, Shape, evaluate, evaluate_numbers
-from jmstan.formula.frame import Frame, as_labels
+from jmstan.formula.evaluate import CENTRE, Memory, Shape, evaluate, evaluate_numbers
+from jmstan.formula.frame import Frame, as_labels, spelling
 from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, walk
 from jmstan.formula.terms import Term, factors_of
 from jmstan.support import limits
@@ -18,6 +18,8 @@ from jmstan.support.arrays import Array
 from jmstan.support.errors import InputError, listing
 
 _STEP = 1e-30
+# A centre has a column for each level, and one for all that training did not have. The average centre has none.
+NEW_CENTRE, AVERAGE_CENTRE = "(new)", "(average)"
 
 
 class Atom(NamedTuple):
@@ -48,7 +50,7 @@ class Design:
             choices = []
             for factor in term:
                 atoms, rest = self._atoms(factor), set(term) - {factor}
-                if self._levels(factor) is not None or self._is_condition(factor):
+                if not is_call(factor, CENTRE) and (self._levels(factor) is not None or self._is_condition(factor)):
                     # R's rule: drop the first level when an earlier term already spans the rest of this one.
                     is_spanned = rest in spanned or (bool(rest) and any(rest <= s for s in spanned))
                     if self._is_condition(factor):
@@ -67,6 +69,17 @@ class Design:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(":".join(atom.name for atom in column) or "Intercept" for column in self.columns)
+
+    @cached_property
+    def centres(self) -> dict[Node, Array]:
+        """The columns of each (1 | site), which end with that of a new centre."""
+        factors = [column[0].factor if column else None for column in self.columns]
+        return {f: np.flatnonzero([x == f for x in factors]) for f in self.factors if is_call(f, CENTRE)}
+
+    @cached_property
+    def is_ordinary(self) -> Array:
+        """By column: whether it is no centre's."""
+        return np.array([not (column and column[0].factor in self.centres) for column in self.columns], bool)
 
     def atom_values(self, frame: Frame) -> dict[Atom, Array]:
         values = {}
@@ -110,13 +123,15 @@ class Design:
         return found
 
     def _levels(self, factor: Node) -> tuple[str, ...] | None:
-        return None if factor in self.placeholders else self.memory.shapes[str(factor)].levels or None
+        if factor in self.placeholders:
+            return None
+        return (*self.memory.shapes[str(factor)].levels, *[NEW_CENTRE] * is_call(factor, CENTRE)) or None
 
     def _is_condition(self, factor: Node) -> bool:
         return factor not in self.placeholders and self.memory.shapes[str(factor)].condition
 
     def _atoms(self, factor: Node) -> list[Atom]:
-        text = factor.text if isinstance(factor, Name) else str(factor)
+        text = names_in(factor)[0] if isinstance(factor, Name) or is_call(factor, CENTRE) else str(factor)
         if factor in self.placeholders:
             names = self.placeholders[factor]
         elif (levels := self._levels(factor)) is not None:
@@ -137,6 +152,12 @@ def learn_shape(factor: Node, frame: Frame, memory: Memory, is_grouping: bool = 
     if not isinstance(values, pd.Categorical):
         return Shape((), 1 if values.ndim == 1 else values.shape[1], is_grouping)
     levels = [str(level) for level in values.remove_unused_categories().categories]
+    if is_call(factor, CENTRE) and not 1 < len(levels) <= limits.FACTOR_LEVELS:
+        (name,) = names_in(factor)
+        raise InputError(
+            f"(1 | {name}) needs from 2 to {limits.FACTOR_LEVELS} centres, and {name} has {len(levels):,}. "
+            + ("Remove it." if len(levels) == 1 else "Merge some; or if it is the subject, write its bracket first.")
+        )
     if len(levels) > limits.FACTOR_LEVELS:
         raise InputError(
             f"{factor} has {len(levels):,} different labels ({listing(levels, 3)}); the limit is "
@@ -153,7 +174,14 @@ def level_codes(factor: Node, frame: Frame, memory: Memory) -> Array:
     values = evaluate(factor, frame, memory)
     values = as_labels(values if isinstance(values, pd.Categorical) else np.real(values))
     codes = pd.Index(levels).get_indexer(values.categories)[values.codes]
-    if (new := codes < 0).any():
+    new = codes < 0
+    if is_call(factor, CENTRE):
+        # Any other centre is a new one, but not another spelling of a known one.
+        known = set(map(spelling, levels))
+        codes[new & np.asarray(values != AVERAGE_CENTRE)] = len(levels)
+        new &= np.array([spelling(level) in known for level in values.categories], bool)[values.codes]
+        factor = Name(names_in(factor)[0])
+    if new.any():
         raise InputError(
             f"{factor} is {listing(map(repr, values[new]))} for {frame.who(new)}, which the model has not "
             f"seen. Known levels: {listing(levels, 20)}."

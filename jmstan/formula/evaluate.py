@@ -91,6 +91,8 @@ def _relevel(x: Any, ref: Any) -> pd.Categorical:
     return _factor(x, [ref])
 
 
+# What (1 | site) becomes. No formula can spell this name.
+CENTRE = "1 | "
 _ON_LABELS: dict[str, Callable[..., Any]] = {
     "(": lambda x: x,
     "I": lambda x: x,
@@ -102,9 +104,10 @@ _ON_LABELS: dict[str, Callable[..., Any]] = {
     "as.factor": _factor,
     "C": _factor,
     "relevel": _relevel,
+    CENTRE: _factor,
 }
 _FUNCTIONS = ARITHMETIC | _ON_LABELS
-FACTORS = ("factor", "as.factor", "C", "relevel")
+FACTORS = ("factor", "as.factor", "C", "relevel", CENTRE)
 _SUMMARIES = ("mean", "median", "sd", "std", "var", "min", "max", "sum", "quantile", "rank", "cumsum")
 
 

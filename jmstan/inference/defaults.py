@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from math import isfinite, prod
 
 import numpy as np
@@ -11,12 +12,13 @@ from jmstan.components.parameter import Parameter, degrees_of_freedom, half_t, p
 from jmstan.components.priors import Prior
 from jmstan.data.cohort import Cohort, MarkerVisits
 from jmstan.formula.design import Atom, Design, check_rank
+from jmstan.inference.centre_priors import with_centres
 from jmstan.inference.curve_start import Scale, pooled_curve
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
 from jmstan.model.trajectory import LinearPart
 from jmstan.spec.markers import Curve
-from jmstan.support.arrays import Array, Parameters
+from jmstan.support.arrays import Array, Parameters, first_rows
 from jmstan.support.errors import InputError
 
 # Each atom's typical value and spread.
@@ -77,11 +79,13 @@ def event_parameters(frozen: FrozenModel, cohort: Cohort, parameters: Parameters
                 matrix[:, position] *= values[atom]
         strata = np.unique(middle.stratum)[1:]
         check_rank(
-            np.column_stack([middle.stratum[:, None] == strata, matrix]),
-            [*["the strata"] * len(strata), *hazard.design.names],
+            np.column_stack([middle.stratum[:, None] == strata, matrix[:, hazard.design.is_ordinary]]),
+            [*["the strata"] * len(strata), *compress(hazard.design.names, hazard.design.is_ordinary)],
             f"the formula of {hazard.cause.name}",
         )
-        intercept, *coefficients = _coefficients(hazard.design, ["", *hazard.coefficients], scales, 1.0, 0.0)
+        own_rows = _coefficients(hazard.design, ["", *hazard.coefficients], scales, 1.0, 0.0)
+        events = matrix.mean(axis=0) * (rows.cause == hazard.number).sum()
+        intercept, *coefficients = with_centres(hazard.cause.name, hazard.design, own_rows, events, 1.0)
         centre = {name: weight for name, weight in intercept.centring.items() if name}
         result += coefficients
         rates = hazard.baseline.parameters(hazard.prefix, hazard.baseline_names, hazard.rough_outcomes(cohort), centre)
@@ -106,14 +110,20 @@ def _association_spread(
 
 def _linear_part(part: LinearPart, visits: MarkerVisits, level: float, unit: float) -> tuple[list[Parameter], Array]:
     signal = part.signal(visits.frame)
-    check_rank(signal.fixed, part.fixed.names, f"the formula of {part.label}")
+    is_ordinary = part.fixed.is_ordinary
+    check_rank(
+        signal.fixed[:, is_ordinary], list(compress(part.fixed.names, is_ordinary)), f"the formula of {part.label}"
+    )
     check_rank(signal.random, [name for design in part.random for name in design.names], f"the effects of {part.label}")
     # The priors centre on a flat trajectory at the typical level.
     flat = np.eye(1, signal.fixed.shape[1])[0] * level
     if () not in part.fixed.terms and part.coefficients:
-        flat = np.linalg.lstsq(signal.fixed, np.full(len(visits.time), level))[0]
+        flat = np.linalg.lstsq(signal.fixed * is_ordinary, np.full(len(visits.time), level))[0]
     scales = _scales(part.fixed.atom_values(visits.frame))
-    return _coefficients(part.fixed, part.coefficients, scales, unit, flat), signal.random
+    rows = _coefficients(part.fixed, part.coefficients, scales, unit, flat)
+    # A subject's mean varies by about half the marker's variance, if subjects have effects; otherwise each visit does.
+    counted = signal.fixed[first_rows(signal.subject)] if part.random else signal.fixed
+    return with_centres(part.label, part.fixed, rows, 2 * counted.sum(axis=0) / unit**2, unit), signal.random
 
 
 def _scales(values: Mapping[Atom, Array]) -> dict[Atom, tuple[float, float]]:

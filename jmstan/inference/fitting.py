@@ -94,7 +94,7 @@ def fit_posterior(
             posterior = wider
             seed, draws, diagnostics = _method(options).run(wider, replace(options, checkpoint=None), seed, {}, tables)
             diagnostics = replace(diagnostics, mends=("the drift's knots or interpolation", *diagnostics.mends))
-    names, derived = list(posterior.reported), {}
+    names, derived = [row.name for row in posterior.table.free if row.role != "centre"], {}
     for transient in (drift.transient for drift in posterior.frozen.drifts if drift.transient):
         names.insert(names.index(transient.share_name), transient.sd_name)
         derived[transient.sd_name] = transient.sd(draws.parameters)

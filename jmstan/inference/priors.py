@@ -38,7 +38,7 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
     preset, overrides = parse_priors(frozen.model.priors)
     by_role = {role: parse_prior(text) for role, text in PRESETS[preset].items()}
     distribution, cox = frozen.effects, [hazard for hazard in frozen.hazards if hazard.baseline.has_jumps]
-    open_rows = [row for row in defaults if not row.fixed and row.role != "spline"]
+    open_rows = [row for row in defaults if not row.fixed and row.role not in ("spline", "centre")]
     valid = [name for row in open_rows for name in _aliases(row)] + [f"{hazard.prefix}.increments" for hazard in cox]
     check_names("prior name", overrides, dict.fromkeys([*valid, "covariance", "preset"]))
 
@@ -52,7 +52,7 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
         prior = (chosen[row.name] or by_role.get(row.role)) if row.name in chosen else None
         default = row.prior or Prior("normal", (float(centre), 2.5 * row.unit))
         rows[row.name] = replace(row, prior=default) if prior is None else _with_prior(row, prior)
-    described = {name: _describe(row) for name, row in rows.items() if not row.fixed}
+    described = {name: _describe(row) for name, row in rows.items() if not row.fixed and row.role != "centre"}
     _set_covariance_priors(rows, described, distribution, wishart, chosen)
 
     processes = {}
@@ -69,10 +69,10 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
 
 
 def with_own_priors(frozen: FrozenModel, rows: Sequence[Parameter]) -> set[str]:
-    """The parameters that the user gave a prior, by name or by group. A preset's vague priors don't count."""
+    """The parameters that the user gave a prior, by name or group, and the centres' effects. Presets don't count."""
     names = set(parse_priors(frozen.model.priors)[1])
     names |= {"sd", "cor"} if "covariance" in names else set()
-    return {row.name for row in rows if names.intersection(_aliases(row))}
+    return {row.name for row in rows if row.role == "centre" or names.intersection(_aliases(row))}
 
 
 def _aliases(row: Parameter) -> list[str]:

@@ -22,9 +22,10 @@ from jmstan.data.training import (
 )
 from jmstan.formula.design import Design, learn_shape
 from jmstan.formula.evaluate import Memory
-from jmstan.formula.frame import name_subjects
+from jmstan.formula.frame import as_labels, name_subjects
 from jmstan.formula.syntax import Node, names_in
 from jmstan.formula.uses import is_condition
+from jmstan.model.centres import Centres
 from jmstan.model.drift import Drift, even_knots, reaching
 from jmstan.model.hazard import Hazard
 from jmstan.model.trajectory import LinearPart, Trajectory
@@ -123,6 +124,20 @@ class FrozenModel:
     def training(self) -> Training:
         assert self.summary is not None
         return self.summary
+
+    @cached_property
+    def centres(self) -> tuple[Centres, ...]:
+        parts = [part for t in self.trajectories for part in filter(None, (*t.parts, t.log_sigma))]
+        designs = [(part.label, part.fixed) for part in parts] + [(h.cause.name, h.design) for h in self.hazards]
+        return tuple(centres for each in designs for centres in Centres.of(*each))
+
+    def in_new_centre(self, cohort: Cohort) -> Array:
+        """By subject: whether it ever is in a centre that training did not have."""
+        found = np.zeros(len(cohort), bool)
+        for centres in self.centres:
+            track = {**cohort.event_covariates.tracks, **cohort.marker_covariates.tracks}[centres.column]
+            found[track.subject[~as_labels(track.values).isin(centres.levels)]] = True
+        return found
 
     @cached_property
     def origin(self) -> float | None:

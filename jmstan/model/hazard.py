@@ -95,6 +95,8 @@ class Hazard:
         """The level of each factor and 0/1 covariate."""
         frame, memory, found = self.frame(cohort, subject, time, as_of), self.design.memory, {}
         for factor in (*self.design.factors, *self.cause.strata):
+            if factor in self.design.centres:
+                continue
             if levels := memory.shapes[str(factor)].levels:
                 found[factor] = categorical(level_codes(factor, frame, memory), levels)
             elif (values := evaluate_numbers(factor, frame, memory)).ndim == 1 and np.isin(values, (0, 1)).all():

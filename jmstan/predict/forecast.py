@@ -67,7 +67,7 @@ def forecast_marker(fit: Result, cases: Cases, number: int, times: Array, effort
                 return history, Course(signal, len(some), len(times))
 
             past = Likelihood.of_markers(frozen, cohort).markers[number]
-            for particles in resampler.run(len(rows), pose):
+            for particles in resampler.run(frozen.in_new_centre(cohort), pose):
                 streams = [subject_stream(effort.seed, name) for name in cohort.ids[particles.subjects]]
                 drawn = _measurements(past, trajectory, cohort, times, particles, streams)
                 bands = particles.quantiles(LEVELS[1:], drawn)
@@ -130,9 +130,10 @@ def draw_later(
     log_sigma: LinearSignal | None,
 ) -> Array:
     """(times, particles, draws): new measurements of the subject at that place, whose past values are `own`."""
-    parameters, means = particles.parameters, particles.values[place]
+    parameters, shape = particles.parameters, particles.values[place].shape
+    means, effects = map(particles.by_parameters, (particles.values[place], particles.effects[place, None]))
     with np.errstate(all="ignore"):
-        errors = own.data.response[:, None, None] - own.signal.evaluate(parameters, particles.effects[place, None])
+        errors = own.data.response[:, None, None] - own.signal.evaluate(parameters, effects)
         if own.transient and len(errors):
             # Shortly after the last visit, some of its transient is left. A time before it gets a whole new error.
             gaps = np.where(at_most(own.time[-1], times), np.maximum(times - own.time[-1], 0), np.inf)
@@ -140,12 +141,12 @@ def draw_later(
             mean, variance = Errors.of(own, parameters).last_transient(errors)
             explained = left**2 * (own.transient.sd(parameters) ** 2 - variance)
             sd = np.sqrt(own.family.get("sigma", parameters) ** 2 - explained)
-            return means + left * mean + sd * rng.standard_normal(mean.shape)
+            return (means + left * mean + sd * rng.standard_normal(mean.shape)).reshape(shape)
         # The same noise at every time gives smooth bands.
         start, drawn = rng.bit_generator.state, np.empty(means.shape)
         for row, mean in enumerate(means):
             rng.bit_generator.state = start
             at = log_sigma and log_sigma.take(np.array([row]), future.subject)
-            given = with_sigma(own.family, at, parameters, particles.effects[place, None])
+            given = with_sigma(own.family, at, parameters, effects)
             drawn[row] = own.family.draw_next(rng, future, mean[None], given, errors)[0]
-    return drawn
+    return drawn.reshape(shape)

@@ -44,7 +44,7 @@ def rank_later_values(fit: Result, cohort: Cohort, number: int, rows: Array, kno
                 return history, Course(signal, len(some), 1)
 
             past = Likelihood.of_markers(frozen, histories).markers[number]
-            for particles in resampler.run(len(batch), pose):
+            for particles in resampler.run(frozen.in_new_centre(histories), pose):
                 for place, case in enumerate(batch[particles.subjects]):
                     own, later = past.subset(particles.subjects[[place]]), visits.measurements.take(rows[[case]], _ONE)
                     log_sigma = later_log_sigma(trajectory, histories, particles.subjects[place], time[[case]])

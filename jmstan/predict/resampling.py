@@ -11,9 +11,10 @@ from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from jmstan.inference.result import Result
+from jmstan.model.centres import Centres
 from jmstan.model.likelihood import Likelihood
 from jmstan.predict.balance import Balance, standardise
 from jmstan.predict.particles import Sampler, chunks, in_parts, rows_at_once
@@ -22,6 +23,7 @@ from jmstan.support.arrays import Array, Parameters, average_draws, count_draws,
 
 # Each effort is a multiple of the asked draws, and the particles for each draw.
 EFFORTS = ((1, 16), (1, 64), (4, 256))
+LEAST_CENTRES = 8
 NODES = (3, 6, 12, 24, 48)
 QUADRATURE_ERROR = 2e-4
 LEAST_EFFECTIVE_PARTICLES = 4.0
@@ -46,7 +48,7 @@ class Particles:
     """Some subjects' weighted particles, and the quantities at them."""
 
     subjects: Array
-    parameters: Parameters
+    parameters: Parameters  # in a new centre, several for each draw: see `by_parameters`
     effects: Array
     weights: Array  # (subjects, particles, draws), summing to one within each draw
     values: Array
@@ -58,6 +60,10 @@ class Particles:
     def take(self, mask: Array) -> Particles:
         arrays = (self.effects, self.weights, self.values, self.mean, self.mcse, self.poor, self.modes)
         return self if mask.all() else Particles(self.subjects[mask], self.parameters, *(x[mask] for x in arrays))
+
+    def by_parameters(self, values: Array) -> Array:
+        """(..., particles, draws) regrouped so that the last axis is that of `parameters`."""
+        return values.reshape(*values.shape[:-2], -1, count_draws(self.parameters))
 
     def quantiles(self, levels: tuple[float, ...], values: Array | None = None) -> Array:
         """(subjects, quantities, levels), over parameters and effects together."""
@@ -85,6 +91,7 @@ class Resampler:
     seed: int
     largest_error: float  # a larger Monte Carlo error earns more effort
     balances: Mapping[int, Balance]  # by number of draws
+    centres: tuple[Centres, ...]
 
     @classmethod
     def of(cls, fit: Result, draws: int, seed: int, largest_error: float = np.inf) -> Resampler:
@@ -96,11 +103,18 @@ class Resampler:
         with np.errstate(all="ignore"):
             scores, size = standardise(posterior, names)[order], fit.diagnostics.ess_bulk or count_draws(posterior)
             balances = {multiple * draws: Balance.of(scores[: multiple * draws], size) for multiple, _ in EFFORTS}
-        return cls(select_draws(posterior, order), draws, seed, largest_error, balances)
+        return cls(select_draws(posterior, order), draws, seed, largest_error, balances, fit.frozen.centres)
 
-    def run(self, size: int, pose: Callable[[Array, int], tuple[Likelihood, Question]]) -> Iterator[Particles]:
-        """Every subject once, in any order. `pose` gives the chosen subjects' problem with so many nodes."""
-        pending = np.arange(size)
+    def run(self, is_new: Array, pose: Callable[[Array, int], tuple[Likelihood, Question]]) -> Iterator[Particles]:
+        """Every subject once, in any order. `pose` gives the chosen subjects' problem with so many nodes.
+
+        `is_new` marks the subjects of centres that training did not have.
+        """
+        for resampler, chosen in ((replace(self, centres=()), ~is_new), (self, is_new)):
+            if chosen.any():
+                yield from resampler._run(np.flatnonzero(chosen), pose)
+
+    def _run(self, pending: Array, pose: Callable[[Array, int], tuple[Likelihood, Question]]) -> Iterator[Particles]:
         likelihood, question = pose(pending, NODES[0])
         for finer_nodes in NODES[1:]:
             proposal, finer = propose(likelihood, average_draws(self.parameters)), pose(pending, finer_nodes)
@@ -134,7 +148,7 @@ class Resampler:
         rows = rows_at_once(likelihood) + question.rows
         for multiple, particles in EFFORTS:
             parameters, retry = select_draws(self.parameters, slice(multiple * self.draws)), []
-            for chunk in chunks(chosen, rows[chosen] * particles * multiple * self.draws):
+            for chunk in chunks(chosen, rows[chosen] * np.prod(self._split(particles)) * multiple * self.draws):
                 guess, target = proposal.subset(chunk), likelihood.subset(chunk)
                 if particles > EFFORTS[0][1]:
                     guess = guess.refined(target, average_draws(self.parameters), self.seed + 1)
@@ -144,6 +158,21 @@ class Resampler:
                 if not again.all():
                     yield result.take(~again)
             chosen = np.concatenate([chosen[:0], *retry])
+
+    def _split(self, particles: int) -> tuple[int, int]:
+        """For each draw: the particles for each value of a new centre's effects, and how many such values."""
+        return (EFFORTS[0][1], max(particles // 4, LEAST_CENTRES)) if self.centres else (particles, 1)
+
+    def _in_new_centres(self, parameters: Parameters, copies: int) -> Parameters:
+        """Each draw with several values of a new centre's effects. The subject's history then weighs them."""
+        if not self.centres:
+            return parameters
+        draws = count_draws(parameters)
+        result = select_draws(parameters, np.tile(np.arange(draws), copies))
+        scores = special.ndtri(stats.qmc.Halton(len(self.centres), seed=self.seed).random(draws * copies))
+        # Each draw takes a run of the sequence, whose even and odd copies are its two halves.
+        scores = scores.reshape(draws, 2, copies // 2, -1).T.reshape(len(self.centres), -1)
+        return result | {x.names[-1]: result[x.sd_name] * z for x, z in zip(self.centres, scores, strict=True)}
 
     def _weigh(
         self,
@@ -155,9 +184,11 @@ class Resampler:
         question: Question,
     ) -> tuple[Particles, Array]:
         """Also which subjects have too large an error, most of which more effort would remove."""
-        effects, log_weights = proposal.draw(likelihood, parameters, particles, self.seed)
-        draws = log_weights.shape[2]
+        draws, (each, copies) = count_draws(parameters), self._split(particles)
+        parameters = self._in_new_centres(parameters, copies)
+        effects, log_weights = proposal.draw(likelihood, parameters, each, self.seed)
         values = in_parts(partial(_evaluate, question), parameters, effects, question.rows.sum())
+        effects, log_weights, values = (x.reshape(*x.shape[:-2], -1, draws) for x in (effects, log_weights, values))
         weights = _normalise(log_weights)
 
         totals = [weights[:, half::2].sum(axis=1)[:, None] for half in (0, 1)]

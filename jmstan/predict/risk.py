@@ -149,7 +149,7 @@ def _batch(
         history = Likelihood.of_survivors(frozen, some, landmark[chosen], nodes, guide)
         return history, Windows.after(frozen, some, landmark[chosen], horizons, nodes, guide)
 
-    for particles in resampler.run(len(cohort), pose):
+    for particles in resampler.run(frozen.in_new_centre(cohort), pose):
         done = particles.subjects
         modes[done] = particles.modes
         summaries[done] = np.dstack([particles.mean.clip(0, 1), particles.quantiles(LEVELS), particles.mcse])

@@ -1,6 +1,7 @@
 """Draw a cohort from a model and parameter values."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -16,10 +17,10 @@ from jmstan.data.intervals import bound_columns
 from jmstan.data.measurements import option_values, read_trials
 from jmstan.data.reading import read_histories
 from jmstan.data.sources import each_table
-from jmstan.formula.evaluate import evaluate_numbers
-from jmstan.formula.frame import Frame
+from jmstan.formula.evaluate import CENTRE, evaluate_numbers
+from jmstan.formula.frame import Frame, as_labels
 from jmstan.formula.inverse import Labels, condition_columns, invert
-from jmstan.formula.syntax import names_in
+from jmstan.formula.syntax import Call, Name, names_in
 from jmstan.inference.result import Result
 from jmstan.model.frozen import FrozenModel, freeze_designs, place_knots
 from jmstan.model.hazard import Hazard
@@ -55,7 +56,8 @@ def simulate(
 
     model: a model, or a fit, whose knots and levels are then used and whose means fill in missing parameters.
         Labels that no formula names come from its training tables, or else are "censored", "event" and "other".
-    parameters: values by summary name. A Cox baseline also takes "baseline.increments".
+    parameters: values by summary name. A Cox baseline also takes "baseline.increments". A centre's effect that
+        is neither given, as "y.site[north]", nor in the fit is drawn.
     subjects: a number, or a table of ids and covariates. With Surv(entry, exit, status) it has the entry column,
         and may have a row for each change of a covariate.
     times: the planned visit times, or a table of each subject's planned visits. Those after exit are left out.
@@ -79,12 +81,14 @@ def simulate(
         examples = np.full(len(planned), family.example)
         planned = planned.assign(**{marker.name: np.nan if fit else invert(marker.response, examples, {})})
     cohort = read_histories(model, planned, subjects, fit.frozen.training.layout if fit else None)
-    frozen = fit.frozen if fit else freeze_designs(model, cohort)
+    frozen = _with_every_centre(fit.frozen, cohort) if fit else freeze_designs(model, cohort)
     values = _parameters(
         frozen, average_draws(fit.draws.flat) if fit else {}, {} if parameters is None else dict(parameters)
     )
 
     rng, follow_up = np.random.default_rng(seed), 2.0 if model.is_binary else follow_up
+    for centres in frozen.centres:
+        values = {name: rng.normal(0, values[centres.sd_name]) for name in centres.names} | values
     exit_time, cause = _censoring(follow_up, subjects, cohort, model.id), np.zeros(len(cohort), int)
     if frozen.drifts:
         periods = replace(cohort.follow_up, stop=exit_time[cohort.follow_up.subject])
@@ -137,11 +141,26 @@ def _training_labels(fit: Result | None) -> Labels:
     return labels
 
 
+def _with_every_centre(frozen: FrozenModel, cohort: Cohort) -> FrozenModel:
+    """Each new centre becomes a level, and so gets effects of its own."""
+    frozen = replace(
+        frozen, marker_designs=deepcopy(frozen.marker_designs), event_designs=deepcopy(frozen.event_designs)
+    )
+    tracks = {**cohort.event_covariates.tracks, **cohort.marker_covariates.tracks}
+    for memory in (*frozen.marker_designs, *frozen.event_designs):
+        for column in frozen.model.centre_columns:
+            if shape := memory.shapes.get(key := str(Call(CENTRE, (Name(column),)))):
+                levels = dict.fromkeys([*shape.levels, *as_labels(tracks[column].values).categories])
+                memory.shapes[key] = replace(shape, levels=tuple(levels))
+    return frozen
+
+
 def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]) -> dict[str, Array]:
     distribution = frozen.effects
     positive = [*distribution.sd_names, *(name for t in frozen.trajectories for name in t.family.parameters.values())]
     positive += [DF] * (distribution.distribution.name == "t" and distribution.distribution.df is None)
     positive += [drift.name for drift in frozen.drifts] + [d.range_name for d in frozen.drifts if d.fixed_range is None]
+    positive += [centres.sd_name for centres in frozen.centres]
     transients = [drift.transient for drift in frozen.drifts if drift.transient]
     positive += [transient.range_name for transient in transients]
     shares = [transient.share_name for transient in transients]
@@ -163,6 +182,8 @@ def _parameters(frozen: FrozenModel, known: Parameters, given: Mapping[str, Any]
         needed += [*hazard.coefficients, *names]
     check_names("parameter", given, [*needed, *(transient.sd_name for transient in transients)])
     values |= {name: np.array([value], float) for name, value in given.items()}
+    drawn = {name for centres in frozen.centres for name in centres.names} - values.keys()
+    needed = [name for name in needed if name not in drawn]
     if missing := [name for name in needed if name not in values]:
         raise InputError(f"There is no value for {listing(missing, 30)}.")
     for name in needed:

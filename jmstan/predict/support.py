@@ -20,6 +20,7 @@ from jmstan.support.arrays import ROUND_OFF, Array, Parameters, at_most, first_r
 UNLIKELY, IMPLAUSIBLE = 1.0, 3.0
 # A forecast has left the training values once it is this share of their range beyond them.
 FORECAST_MARGIN = 0.25
+NEW_CENTRE = "the centre is new, so this is an average over centres"
 NO_EVENT = "no training event lies in this window, so a Cox baseline has no hazard there"
 
 
@@ -103,6 +104,7 @@ def _by_landmark(cases: Cases, subject: Array, time: Array, mask: Array) -> Arra
 
 def flag_values(flags: Flags, frozen: FrozenModel, cases: Cases) -> None:
     cohort, training = cases.cohort, frozen.training
+    flags.caution(NEW_CENTRE, frozen.in_new_centre(cohort)[cases.subject])
     tracks = (*cohort.marker_covariates.tracks.items(), *cohort.event_covariates.tracks.items())
     columns = [(name, training.layout.range_of(name), t.subject, t.time, t.values) for name, t in tracks]
     for visits, pattern in zip(cohort.markers, training.markers, strict=True):

@@ -193,7 +193,7 @@ class Form:
             return {
                 level: by_code.get(level, level) if column.kind != LABEL or not use.levels else level
                 for level in levels
-            }
+            } | ({OTHER: "Another centre"} if name in frozen.model.centre_columns else {})
         if use.only_compared and (column.kind == LABEL or use.compared_with_text):
             named = (label(constant) for constant in use.constants)
             return {value: by_code.get(value, value) for value in named} | {OTHER: "Other"}

@@ -1,7 +1,8 @@
 """A model in words and symbols."""
 
 from jmstan.components.priors import parse_priors
-from jmstan.formula.syntax import Call, Node
+from jmstan.formula.evaluate import CENTRE
+from jmstan.formula.syntax import Call, Node, is_call, names_in
 from jmstan.spec.events import Cause
 from jmstan.spec.markers import Curve
 from jmstan.spec.model import Specification
@@ -47,7 +48,7 @@ def _distribution(name: str, df: float | None) -> str:
 
 def _factor(model: Specification, cause: Cause, factor: Node) -> str:
     if (association := cause.associations.get(factor)) is None:
-        return str(factor)
+        return f"frailty({names_in(factor)[0]})" if is_call(factor, CENTRE) else str(factor)
     at, since, *_ = (*(f"max(t - {delay:g}, 0)" if delay else "t" for delay in association.delays), "0")
     term = cause.functions[factor].argument if factor in cause.functions else factor
     meaning = association.meaning.format(name=model.marker_list[association.marker].name, at=at, since=since, term=term)

@@ -10,6 +10,7 @@ from jmstan.formula.evaluate import check, constant
 from jmstan.formula.functions import Function
 from jmstan.formula.syntax import Call, Constant, Name, Node, is_call, names_in, parse_sides, walk
 from jmstan.formula.terms import Term, expand, factors_of
+from jmstan.spec.centres import split_centres
 from jmstan.spec.markers import Marker
 from jmstan.spec.offsets import split_offset
 from jmstan.support.errors import InputError, check_names, unknown
@@ -71,9 +72,13 @@ class Cause:
 
 def parse_cause(name: str, formula: str, markers: tuple[Marker, ...]) -> Cause:
     left, right = parse_sides(formula, _EXAMPLE)
-    terms, random = expand(right)
-    if random:
-        raise InputError("The event formula takes no (... | id) term. Share effects with effects(marker).")
+    terms, brackets = expand(right)
+    if any(bracket.group == marker.subject for bracket in brackets for marker in markers):
+        raise InputError(
+            "The event formula takes a frailty for centres, but none for subjects. Share their effects with "
+            "effects(marker). If this group is the centre, write the subject's bracket first in the marker's formula."
+        )
+    terms = split_centres(name, terms, brackets, None)[0]
     terms, offset = split_offset(name, terms)
     strata = [term[0] for term in terms if len(term) == 1 and is_call(term[0], "strata")]
     # The baseline is the intercept, with or without "- 1", as in R's coxph.

@@ -16,6 +16,7 @@ from jmstan.formula.bases import BASES
 from jmstan.formula.evaluate import check
 from jmstan.formula.syntax import Call, Name, Node, is_call, names_in, parse, parse_sides, walk
 from jmstan.formula.terms import RandomTerms, Term, expand, factors_of
+from jmstan.spec.centres import split_centres, subject_group
 from jmstan.spec.drift import DriftTerm, split_drift
 from jmstan.spec.offsets import split_offset
 from jmstan.support.errors import InputError, check_names, listing, lists_arguments
@@ -43,17 +44,14 @@ def _right_side(text: object) -> Node:
     return parse(str(text).strip().removeprefix("~"))
 
 
-def _linear_formula(label: str, right_side: Node) -> LinearFormula:
-    terms, random = expand(right_side)
+def _linear_formula(label: str, right_side: Node, subject: Node | None) -> LinearFormula:
+    terms, random = split_centres(label, *expand(right_side), subject)
     effects = factors_of(term for bracket in random for term in bracket.terms)
     terms, offset = split_offset(label, terms, effects)
     fixed, drift = split_drift(label, terms, effects)
     formula = LinearFormula(label, fixed, random, drift, offset)
     for factor in filter(None, (*formula.factors, offset)):
         check(factor)
-    for bracket in formula.random:
-        if not isinstance(bracket.group, Name):
-            raise InputError(f"Effects are grouped by one subject column, not by {bracket.group}.")
     if not formula.fixed and not formula.random:
         raise InputError(f"The formula of {label} has no terms.")
     return formula
@@ -125,7 +123,7 @@ class Marker:
 
     @cached_property
     def parts(self) -> tuple[LinearFormula, ...]:
-        return (_linear_formula(self.name, self._sides[1]),)
+        return tuple(_linear_formula(label, side, self.subject) for label, side in self._right_sides.items())
 
     @property
     def factors(self) -> tuple[Node, ...]:
@@ -135,7 +133,7 @@ class Marker:
     def log_sigma(self) -> LinearFormula | None:
         if self.sigma is None:
             return None
-        formula = _linear_formula(f"{self.name}.log_sigma", _right_side(self.sigma))
+        formula = _linear_formula(f"{self.name}.log_sigma", _right_side(self.sigma), self.subject)
         if formula.drift or formula.offset or () not in formula.fixed:
             raise InputError(f"The sigma of {self.name} keeps its intercept, and takes no drift() or offset().")
         return formula
@@ -185,6 +183,16 @@ class Marker:
         object.__setattr__(self, "levels", tuple(map(float, levels)))
 
     @cached_property
+    def subject(self) -> Node | None:
+        """The group of its brackets that is no centre."""
+        sides = [*self._right_sides.values(), *([] if self.sigma is None else [_right_side(self.sigma)])]
+        return subject_group([bracket for side in sides for bracket in expand(side)[1]])
+
+    @property
+    def _right_sides(self) -> Mapping[str, Node]:
+        return {self.name: self._sides[1]}
+
+    @cached_property
     def _sides(self) -> tuple[Node, Node]:
         return parse_sides(self.formula, "log(bili) ~ year + (year | id)")
 
@@ -212,9 +220,9 @@ class Curve(Marker):
         if unused := [name for name in self.parameters if name not in self.expression.names]:
             raise InputError(f"The curve {self.formula!r} does not use the parameters {listing(unused)}.")
 
-    @cached_property
-    def parts(self) -> tuple[LinearFormula, ...]:
-        return tuple(_linear_formula(name, _right_side(text)) for name, text in self.parameters.items())
+    @property
+    def _right_sides(self) -> Mapping[str, Node]:
+        return {name: _right_side(text) for name, text in self.parameters.items()}
 
     @cached_property
     def expression(self) -> CurveExpression:

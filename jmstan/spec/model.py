@@ -11,7 +11,8 @@ from jmstan.components.baselines.logistic import Logistic
 from jmstan.components.distributions import EFFECT_DISTRIBUTIONS, ERROR_DISTRIBUTIONS, Distribution, parse_distribution
 from jmstan.components.families import FAMILIES, Family
 from jmstan.components.priors import parse_priors
-from jmstan.formula.syntax import Node, names_in
+from jmstan.formula.evaluate import CENTRE
+from jmstan.formula.syntax import Node, is_call, names_in
 from jmstan.formula.uses import Use, column_uses
 from jmstan.spec.events import Cause, parse_cause
 from jmstan.spec.markers import Curve, Marker
@@ -150,7 +151,9 @@ class Specification:
         groups = names_in(*(bracket.group for bracket in brackets))
         if len(groups) != 1:
             found = f"found {listing(groups)}" if groups else "found none"
-            raise InputError(f"Random effects need one subject column, as in (year | id); {found}.")
+            raise InputError(
+                f"Random effects need one subject column, as in (year | id), in each marker that has any; {found}."
+            )
         return groups[0]
 
     @property
@@ -160,6 +163,10 @@ class Specification:
     @property
     def event_covariates(self) -> tuple[Node, ...]:
         return tuple(factor for cause in self.causes for factor in cause.covariates)
+
+    @property
+    def centre_columns(self) -> tuple[str, ...]:
+        return names_in(*(f for f in (*self.marker_covariates, *self.event_covariates) if is_call(f, CENTRE)))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

@@ -53,6 +53,7 @@ def plain_program(
     require(len(set(table.distribution.blocks)) == 1, "uncorrelated effects")
     require(not cohort.markers[0].measurements.censoring.any(), "detection limits")
     require(not len(frozen.late_entrants(cohort)), 'the correction for delayed entry (they have entry="conditional")')
+    require(not frozen.centres, "centres")
     draft = _Draft(frozen, cohort, PlainPriors(table), {name: float(x[0]) for name, x in parameters.items()})
     write = draft.curve if isinstance(frozen.trajectories[0].marker, Curve) else draft.line
     file = write(table.distribution.covariance(parameters)[0], effects)

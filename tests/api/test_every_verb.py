@@ -125,6 +125,10 @@ def assert_within_bands(table, step):
 @verb
 def estimates(study):
     summary, truth = study.fit.summary(), pd.Series(study.kind.truth)
+    if study.model.centre_columns:
+        centres = study.fit.centres()
+        names = centres.effect.str.removesuffix("Intercept") + centres.group + "[" + centres.centre + "]"
+        summary = pd.concat([summary, centres.set_index(names)])
     assert all("baseline" in name for name in summary.index.symmetric_difference(truth.index))
     known = summary.index.intersection(truth.index)
     assert_near(summary["mean"][known], truth[known], summary.sd[known])
@@ -315,6 +319,7 @@ def loo(study):
     baseline = str(study.kind.model_options.get("baseline"))
     events = (study.outcomes(study.subjects).cause != "").sum()
     fewest, most = count - sum("spline" in name for name in study.fit.summary().index), count
+    most += len(study.fit.centres()) if study.model.centre_columns else 0
     most += np.sqrt(2 * events) * ("cox" in baseline)
     assert_near(result.p_loo, np.clip(result.p_loo, fewest, most), result.pointwise.p_loo.sem() * TRAINING)
 

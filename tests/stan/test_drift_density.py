@@ -44,6 +44,7 @@ MODELS = {
     ),
     "late entry": jm.JointModel(DRIFT, "Surv(entry, years, death) ~ value(bili) + area(bili)", "year", effects="t"),
     "competing risks": jm.JointModel(DRIFT, CAUSES, "year", priors={"bili.transient_range": "uniform(0, 1)"}),
+    "centres": pbc_model("value(bili) + (1 | site)", f"{DRIFT} + (1 | site)"),
     "two drifts": beside("albumin ~ year + sex + (1 | id) + drift()"),
     "a drift without effects": pbc_model("value(bili)", [DRIFT, "albumin ~ year + drift()"]),
     "beside a line": beside("albumin ~ year + (year | id)"),

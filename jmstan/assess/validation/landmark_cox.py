@@ -98,7 +98,7 @@ def _features(hazard: Hazard, cohort: Cohort, now: Array) -> tuple[pd.DataFrame,
     # A change at the landmark counts, also if round-off puts it just after.
     latest = now * (1 + ROUND_OFF)
     frame = hazard.frame(cohort, everyone, now, latest)
-    columns = [now, *hazard.design.matrix(frame).T[plain], hazard.offset(frame)]
+    columns = [now, *hazard.design.matrix(frame).T[plain & hazard.design.is_ordinary], hazard.offset(frame)]
     for visits in cohort.markers:
         data, last = visits.measurements, last_rows(visits.measurements.subject)
         columns.append(np.full(len(cohort), np.nan))

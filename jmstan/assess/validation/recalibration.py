@@ -22,8 +22,10 @@ from jmstan.data.cohort import Cohort
 from jmstan.data.reading import Rules, read_cohort
 from jmstan.data.sources import Source, Visits
 from jmstan.data.training import numeric_columns
+from jmstan.formula.frame import name_subjects
 from jmstan.inference.draws import Draws
 from jmstan.inference.result import Result
+from jmstan.model.centres import Centres
 from jmstan.model.entry import Entrants
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import Hazard
@@ -110,6 +112,11 @@ def _read(fit: Result, sources: tuple[Visits, Source | None], rules: Rules) -> t
                 f"{name} holds {listing(f'{x:.4g}' for x in np.unique(values[wild]))}, far outside the training range "
                 f'({limits.seen[0]:.3g} to {limits.seen[1]:.3g}). Correct that, or if it is right pass trust="{name}".'
             )
+    if (new := frozen.in_new_centre(cohort)).any():
+        raise InputError(
+            f"The fit has no effect for the centre of {name_subjects(cohort.ids[new])}, and recalibration cannot "
+            "estimate one. Refit with these subjects, or recalibrate a model without centres."
+        )
     cause = rows.cause * ~_without_hazard(frozen, cohort)
     if not cause.any():
         raise InputError("These subjects have no event to recalibrate by. Check the status column and its coding.")
@@ -164,6 +171,8 @@ class _Update:
             if self.centres is not None:
                 shift = shift + (1 - own[1]) * self.centres[number]
                 result |= {name: parameters[name] * own[1] for name in hazard.coefficients}
+                frailties = (each.sd_name for each in Centres.of(hazard.cause.name, hazard.design))
+                result |= {name: parameters[name] * abs(own[1]) for name in frailties}
             # Every baseline's log moves with the sum of its parameters, but for the positive ones, such as a shape.
             for names in hazard.baseline_names:
                 for name, (row, *_) in zip(names, hazard.baseline.rows(), strict=True):

@@ -74,7 +74,9 @@ def _linearised(term: MarkerTerm, parameters: Parameters, effects: Array, varian
 
 def _best_change(products: Array) -> Array:
     """Of the coefficients, from the products of [e, X]."""
-    return np.linalg.solve(products[1:, 1:], products[1:, 0])
+    # Centres' columns add up to the intercept, and a new centre's is empty.
+    scale = np.sqrt(abs(np.diag(products)[1:])) + 1e-150
+    return np.linalg.lstsq(products[1:, 1:] / np.outer(scale, scale), products[1:, 0] / scale, 1e-10)[0] / scale
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class _Marginal:
     def log_likelihood(self, parameters: Parameters) -> float:
         sums, tau, prior = self.sums(*self.correlation(parameters)), self.tau(parameters), self.prior(parameters)
         # Bordering the precision with the scores makes one Cholesky factor solve for them too.
-        width, scale = len(prior), np.sqrt(np.diag(sums.pooled) * tau)
+        width, scale = len(prior), np.sqrt(np.diag(sums.pooled) * tau) + 1e-150
         bordered = np.zeros((self.model.size, width + len(scale), width + len(scale)))
         bordered[:, :width, :width] = tau * sums.own + prior
         bordered[:, width:, :width] = tau * sums.scores.mT / scale[:, None]

@@ -40,9 +40,8 @@ class StanPosterior(Posterior):
 
     def rough_whitening(self) -> Whitening:
         size = len(self.cohort)
-        steps = [
-            1.0 if row.shrunk_by or row.role == "smoothing" else row.unit / np.sqrt(size) for row in self.table.free
-        ]
+        by_role = {"smoothing": 1.0, "centre sd": 0.25}
+        steps = [1.0 if row.shrunk_by else by_role.get(row.role, row.unit / np.sqrt(size)) for row in self.table.free]
         location = self.sampled.unconstrain(self.pilot.parameters)
         return replace(Whitening.plain(location, np.diag(steps), size, self.frozen.width), cells=self.path_places)
 

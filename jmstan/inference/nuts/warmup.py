@@ -76,7 +76,7 @@ class Sampler:
         step_size = ideal_step(whitening.dimension)
         tuning = Tuning(whitening, positions, step_size, WARM_DEPTH, nodes, {**posterior.rough_parameters, **known})
         with self.bound(tuning) as target:
-            held = np.array([row.role in ("df", "smoothing") for row in table.free])
+            held = np.array([row.role in ("df", "smoothing", "centre sd") for row in table.free])
             starts = [whitening.location]
             with suppress(np.linalg.LinAlgError):  # new effects can make the old correlations impossible
                 starts += [table.unconstrain({**posterior.pilot.parameters, **known})] if known else []

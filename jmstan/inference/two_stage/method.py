@@ -39,6 +39,8 @@ def adapt(model: Specification) -> tuple[Specification, list[str]]:
         )
     if model.time in names_in(*model.event_covariates):
         raise InputError('The two-stage methods take no effects that change with time. Use method="nuts".')
+    if model.centre_columns:
+        raise InputError(f'The two-stage methods take no (1 | {model.centre_columns[0]}). Use method="nuts".')
     if parse_priors(model.priors) != parse_priors("default"):
         raise InputError(
             'The two-stage methods maximise likelihoods and take no priors. Remove priors=, or use method="nuts".'
