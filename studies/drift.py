@@ -3,7 +3,7 @@
 usage: python studies/drift.py [MODEL ...]     Resumable. Runs the named models or all, and rewrites drift.csv.
 
 It needs the renal files and the folds in JMSTAN_SHARED. The horizon is five years, and held-out risks are pooled. The
-chains are short and not mended, as a score hardly depends on the posterior's last digits; `r_hat` says how short.
+models in CONVERGED are fitted at the defaults. The others get one short chain, and `r_hat` says how short.
 """
 
 import json
@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("JMSTAN_SHARED", ROOT.parent / "shared"))
 RESULTS = Path(os.environ.get("JMSTAN_RESULTS", ROOT / "results")) / "drift"
 SHORT = {"seed": 1, "chains": 1, "draws": 150, "warmup": 100, "mend": False, "require_convergence": False}
+CONVERGED = ("gfr", "haematocrit-recovery", "bilirubin")
 HORIZON, FOLDS = 5, 5
 AHEAD, NEAR = 3, 0.25  # a forecast is judged by the visit nearest to so many years on, if it is this near
 FILES = {"gfr": "gfr", "haematocrit": "haem", "proteinuria": "prot"}
@@ -67,7 +68,7 @@ def recovering(response: str, years: float) -> jm.Marker:
 
 
 GFR, HAEMATOCRIT = renal("log(gfr)"), renal("haematocrit")
-PROTEINURIA = renal("proteinuria", "drift(transient = FALSE)", family="bernoulli")
+PROTEINURIA = renal("proteinuria", family="bernoulli")
 BILIRUBIN = "log(bili) ~ year + (year | id)"
 # All were written down before any was scored.
 ROWS = {
@@ -83,17 +84,14 @@ ROWS = {
     "haematocrit-no-drift": Row("renal", (renal("haematocrit", ""),)),
     "bilirubin-no-drift": Row("pbc", (jm.Marker(BILIRUBIN),)),
 }
-# These followed, as check_model() fails the straight mean of the rows above.
+# These followed, as check_model() fails the straight means above. The last was written after the others were scored.
 RECOVERING = recovering("log(gfr)", 0.02), recovering("haematocrit", 0.2)
-CLEARING = jm.Marker(
-    "proteinuria ~ years + exp(-years / 0.01) + (years | id) + drift(transient = FALSE)", family="bernoulli"
-)
 ROWS |= {
     "gfr-recovery": Row("renal", RECOVERING[:1], is_from_year_one=True),
     "gfr-mean-recovery": Row("renal", (renal("log(gfr)", "exp(-years / 0.02) + drift()"),), is_from_year_one=True),
     "gfr-from-year-one": Row("renal", (GFR,), is_from_year_one=True),
     "haematocrit-recovery": Row("renal", RECOVERING[1:], is_from_year_one=True),
-    "three-recovery": Row("renal", (*RECOVERING, CLEARING), is_from_year_one=True),
+    "three-recovery": Row("renal", (GFR, RECOVERING[1], PROTEINURIA), is_from_year_one=True),
 }
 
 
@@ -119,17 +117,20 @@ def among(visits: dict[str, pd.DataFrame], subjects: pd.DataFrame, ids: pd.Index
     return {name: table[table.id.isin(ids)] for name, table in visits.items()}, subjects[subjects.id.isin(ids)]
 
 
-def run_fold(row: Row, number: int) -> dict:
+def run_fold(name: str, number: int) -> dict:
+    row, options = ROWS[name], {"seed": 1} if name in CONVERGED else SHORT
     folds = pd.read_csv(SHARED / "reference" / "folds.csv").query("cohort == @row.cohort").set_index("id").fold
     tables, landmarks, start = row.tables(), LANDMARKS[row.cohort], time.process_time()
-    fit = row.model.fit(*among(*tables, folds.index[folds != number]), **SHORT, cores=1, progress=False)
+    fit = row.model.fit(*among(*tables, folds.index[folds != number]), **options, cores=1, progress=False)
     seconds, test = time.process_time() - start, among(*tables, folds.index[folds == number])
     # The units are known to be right, so a graft that outlasts all training ones at its GFR still gets its risk.
     asked = {"landmark": landmarks, "horizon": HORIZON, "trust": list(test[0])}
-    predictions = fit.evaluate(*test, **asked, censoring="kaplan-meier").predictions
+    evaluation = fit.evaluate(*test, **asked, censoring="kaplan-meier")
+    predictions, later = evaluation.predictions, evaluation.coverage().query("marker == 'gfr'")
     return {
         "predictions": predictions[["model", "id", "landmark", "risk", "flag"]].to_dict("list"),
         "covered": [covered(fit, *test, landmark) if "gfr" in test[0] else [] for landmark in landmarks],
+        "held_if_alive": [(later.coverage * later["values"]).tolist(), later["values"].tolist()],
         "means": fit.summary()["mean"].to_dict(),
         "knots": max(len(fit.frozen.knots) - 1, 0),
         "r_hat": fit.summary().r_hat.max(),
@@ -151,6 +152,9 @@ def scores(name: str, folds: list[dict]) -> pd.DataFrame:
         )
         hundredths = {"auc": joint.auc, "r2": joint.r2, "cox_auc": cox.auc, "cox_r2": cox.r2}
         hundredths |= {"gain_se": joint.difference(cox).se["r2"], "coverage": np.mean(held) if held else np.nan}
+        if held:
+            inside, values = np.sum([fold["held_if_alive"] for fold in folds], axis=0)[:, place]
+            hundredths["coverage_if_alive"] = inside / values
         rows.append(
             {"model": name, "landmark": landmark, "subjects": len(risks), "no_risk": len(everyone) - len(risks)}
             | {key: round(100 * value, 1) for key, value in hundredths.items()}
@@ -172,7 +176,7 @@ def main(names: list[str]) -> None:
         for number, path in enumerate(paths[name]):
             if not path.exists():
                 print(f"{name}, fold {number + 1}", flush=True)
-                path.write_text(json.dumps(run_fold(ROWS[name], number)))
+                path.write_text(json.dumps(run_fold(name, number)))
     done = [name for name in ROWS if all(path.exists() for path in paths[name])]
     table = pd.concat(scores(name, [json.loads(path.read_text()) for path in paths[name]]) for name in done)
     table.to_csv(Path(__file__).with_suffix(".csv"), index=False)

@@ -13,7 +13,7 @@ from jmstan.components.families.base import Measurements
 from jmstan.data.covariates import Covariates
 from jmstan.data.schema import ColumnDescription
 from jmstan.formula.frame import Column, Frame
-from jmstan.support.arrays import Array, at_most, first_rows, last_rows, rows_of
+from jmstan.support.arrays import Array, at_most, first_rows, last_rows, pairs, rows_of
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,24 @@ class MarkerVisits:
     def take(self, chosen: Array, until: Array) -> MarkerVisits:
         rows, subject = rows_of(self.measurements.subject, chosen)
         known = self.before_followup | at_most(self.time[rows], until[subject])
-        rows, subject = rows[known], subject[known]
-        frame = Frame(self.frame.take(rows).columns, subject, self.frame.ids[chosen])
+        return self._rows(rows[known], subject[known], self.frame.ids[chosen])
+
+    def spaced(self, gap: float) -> MarkerVisits:
+        """From each subject's last visit backwards, those at least `gap` before the next that is kept.
+
+        The choice rests on the times alone, so replicates stay together.
+        """
+        subject, is_kept = self.measurements.subject, np.zeros(len(self.time), bool)
+        keys, rows = pairs(subject, self.time), np.flatnonzero(last_rows(subject))
+        while len(rows):
+            is_kept[rows] = True
+            earlier = np.searchsorted(keys, keys[rows] - 1j * gap, side="right") - 1
+            rows = earlier[np.append(subject, -1)[earlier] == subject[rows]]
+        rows = np.flatnonzero(np.isin(keys, keys[is_kept]))
+        return self._rows(rows, subject[rows], self.frame.ids)
+
+    def _rows(self, rows: Array, subject: Array, ids: pd.Index) -> MarkerVisits:
+        frame = Frame(self.frame.take(rows).columns, subject, ids)
         return replace(self, measurements=self.measurements.take(rows, subject), time=self.time[rows], frame=frame)
 
 
@@ -68,6 +84,10 @@ class FollowUp:
     @property
     def exit(self) -> Array:
         return self.stop[last_rows(self.subject)]
+
+    @property
+    def mean_length(self) -> float:
+        return float(np.mean(self.exit - self.entry))
 
     @property
     def status(self) -> Array:

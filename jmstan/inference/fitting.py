@@ -12,6 +12,7 @@ from jmstan.data.reading import Rules, read_cohort
 from jmstan.data.sources import Source, Tables, Visits, needed_columns, open_tables
 from jmstan.inference.diagnostics import Diagnostics
 from jmstan.inference.draws import Draws
+from jmstan.inference.drift.preparing import visits_passed_over
 from jmstan.inference.options import METHODS, FitOptions
 from jmstan.inference.posterior import Posterior
 from jmstan.inference.result import Result
@@ -60,7 +61,7 @@ def prepare(model: Specification, cohort: Cohort, options: FitOptions) -> tuple[
     frozen = freeze(model, cohort)
     check_ties(frozen, cohort, options.trust)
     check_entry(frozen, cohort)
-    notes += levels_without_events(frozen)
+    notes += levels_without_events(frozen) + visits_passed_over(frozen, cohort)
     posterior = Posterior.of(frozen, cohort, options.prior_only)
     for note in notes:
         warnings.warn(f"{note}.", stacklevel=5)

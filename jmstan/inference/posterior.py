@@ -9,7 +9,7 @@ from jmstan.data.cohort import Cohort
 from jmstan.inference.association_ranges import with_association_ranges
 from jmstan.inference.defaults import event_parameters, marker_parameters
 from jmstan.inference.drift.defaults import with_drift_parameters
-from jmstan.inference.drift.preparing import Drifts, check_spacing, prepare_drifts
+from jmstan.inference.drift.preparing import Drifts, prepare_drifts
 from jmstan.inference.identifiability import check_identified
 from jmstan.inference.pilot import Pilot, run_pilot
 from jmstan.inference.priors import build_table, with_own_priors
@@ -43,7 +43,6 @@ class Posterior:
         table = build_table(frozen, cohort, with_drift_parameters(frozen, cohort, rows))
         if not frozen.drifts or prior_only:
             return cls(frozen, cohort, markers, pilot, table)
-        check_spacing(frozen, cohort)
         drifts = prepare_drifts(frozen, cohort, pilot, table.rows, with_own_priors(frozen, table.rows))
         return cls(drifts.frozen, cohort, drifts.markers, drifts.pilot, table, drifts)
 

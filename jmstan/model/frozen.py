@@ -38,6 +38,7 @@ from jmstan.support.arrays import Array, at_most
 from jmstan.support.errors import InputError, listing
 
 MOST_STRATA = 200
+SPACING = 0.01  # of the mean follow-up: three times a transient's usual range
 USUAL_KNOTS = 40  # where no fit has chosen them
 
 
@@ -51,6 +52,7 @@ class FrozenModel:
     baselines: tuple[Baseline, ...]  # with their cuts, knots or jumps
     summary: Training | None = None  # a model frozen for simulation has no training data
     knots: tuple[float, ...] = ()  # of all drifts, from time 0
+    spacing: float = 0.0  # the least time between the visits that a drift without a transient uses
 
     @cached_property
     def trajectories(self) -> tuple[Trajectory, ...]:
@@ -89,6 +91,17 @@ class FrozenModel:
     def smooth(self) -> FrozenModel:
         """Without the drifts and their transient errors."""
         return self.with_knots(()) if self.knots else self
+
+    def spaced(self, cohort: Cohort) -> Cohort:
+        """With the visits that the likelihood uses.
+
+        Visits close in time share an error, which a drift would take for true change. Only Gaussian errors can be
+        given a transient for that; of other markers, such visits are passed over.
+        """
+        if not self.spacing or not self.knots:
+            return cohort
+        markers = zip(cohort.markers, self.model.is_spaced, strict=True)
+        return replace(cohort, markers=tuple(x.spaced(self.spacing) if is_spaced else x for x, is_spaced in markers))
 
     def with_knots(self, knots: tuple[float, ...]) -> FrozenModel:
         return replace(self, knots=knots)
@@ -237,7 +250,8 @@ def freeze(model: Specification, cohort: Cohort) -> FrozenModel:
                 "and letter case."
             )
     baselines = tuple(hazard.baseline.placed(hazard.rough_outcomes(cohort)) for hazard in frozen.hazards)
-    return remember(replace(frozen, baselines=baselines), cohort)
+    spacing = SPACING * cohort.follow_up.mean_length * any(model.is_spaced)
+    return remember(replace(frozen, baselines=baselines, spacing=spacing), cohort)
 
 
 def remember(frozen: FrozenModel, cohort: Cohort) -> FrozenModel:

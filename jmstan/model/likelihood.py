@@ -79,6 +79,7 @@ class Likelihood:
 
     @classmethod
     def of_markers(cls, frozen: FrozenModel, cohort: Cohort) -> Likelihood:
+        cohort = frozen.spaced(cohort)
         markers = tuple(
             MarkerTerm(
                 trajectory.family,

@@ -90,7 +90,7 @@ def _whole_tree(fit: Result, patient_data: bool) -> xr.DataTree:
         name: list(map(asdict, getattr(fit.frozen, name))) for name in ("marker_designs", "event_designs", "baselines")
     }
     record["state"]["training"] = asdict(fit.frozen.training)
-    record["state"]["knots"] = fit.frozen.knots
+    record["state"] |= {"knots": fit.frozen.knots, "spacing": fit.frozen.spacing}
     for name in _TABLES:
         record[name] = None if (table := getattr(fit, name)) is None else table.to_dict("tight")
     record["variables"] = {variable_name(name): name for name in fit.draws.parameters}
@@ -166,7 +166,7 @@ def _fit(tree: xr.DataTree, make_model: Callable[[Mapping[str, Any]], Specificat
         designs = (msgspec.convert(state[name], tuple[Memory, ...]) for name in ("marker_designs", "event_designs"))
         baselines = tuple(replace(kind, **x) for kind, x in zip(model.baselines, state["baselines"], strict=True))
         training, knots = msgspec.convert(state["training"], Training), tuple(state.get("knots", ()))
-        frozen = FrozenModel(model, next(designs), next(designs), baselines, training, knots)
+        frozen = FrozenModel(model, next(designs), next(designs), baselines, training, knots, state.get("spacing", 0.0))
     if is_pooled := "imputations" in record:
         plain["imputations"] = msgspec.convert(record["imputations"], tuple[Imputation, ...])
         plain["within"] = pd.DataFrame.from_dict(record["within"], "tight")

@@ -141,6 +141,12 @@ class Specification:
         )
 
     @cached_property
+    def is_spaced(self) -> tuple[bool, ...]:
+        """By marker: whether its errors may be shared by close visits, with no transient to model that."""
+        markers = zip(self.marker_list, self.transients, strict=True)
+        return tuple(bool(m.drift and m.drift.transient is None and not has_transient) for m, has_transient in markers)
+
+    @cached_property
     def effects_distribution(self) -> Distribution:
         return parse_distribution("effects", self.effects, EFFECT_DISTRIBUTIONS)
 

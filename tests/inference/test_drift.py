@@ -176,10 +176,22 @@ def test_the_fast_program_is_exported_and_runs(tmp_path):
     assert np.isfinite(program.log_prob_grad(program.unconstrain(tmp_path / "inits.json"))[1]).all()
 
 
-def test_close_visits_need_a_transient_or_the_users_word():
-    with pytest.raises(jm.InputError, match=r"close in time.*drift\(transient = FALSE\)"):
-        model_with(errors="t").fit(*cohort())
-    assert posterior_of(model_with("drift(knots = 2, transient = FALSE)", errors="t"), *cohort(20)).drifts
+def test_without_a_transient_the_answer_does_not_depend_on_repeats():
+    visits, subjects = cohort(30, 8)
+    model, window = model_with("drift(knots = 2)", errors="t"), {"landmark": 2, "horizon": 1, "draws": 16}
+    with pytest.warns(UserWarning, match=r"are not used.*drift\(transient = FALSE\)"):
+        fit = model.fit(visits, subjects, **QUICK | {"chains": 1, "draws": 20}, cores=1)
+    used = fit.residuals("subject").sort_values(["id", "time"])
+    assert used.groupby("id").time.diff().min() >= subjects.years.mean() / 100 > visits.groupby("id").t.diff().min()
+    assert (used.groupby("id").time.max() == visits.groupby("id").t.max()).all()
+    assert len(fit.visit_outliers()) == len(used) and len(fit.check_markers()) and len(fit.check_model())
+
+    history, subject = pd.DataFrame({"id": 1, "t": [0, 1, 2], "y": [0.0, 0.3, 1.0]}), pd.DataFrame({"id": [1]})
+    repeats = pd.DataFrame({"id": 1, "t": np.linspace(1.99, 1.999, 30), "y": np.linspace(0.99, 1.01, 30)})
+    once, often = (fit.predict(table, subject, **window).risk for table in (history, pd.concat([history, repeats])))
+    assert once.item() == often.item() > fit.predict(history[:2], subject, **window).risk.item()
+    everything = posterior_of(model_with("drift(knots = 2, transient = FALSE)", errors="t"), visits, subjects)
+    assert len(everything.markers.markers[0].time) == len(visits)
 
 
 @pytest.mark.parametrize(

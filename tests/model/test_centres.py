@@ -92,7 +92,7 @@ def test_a_risk_is_given_what_the_history_says_of_the_centre(fit, site):
 
 
 def test_another_spelling_is_no_new_centre(fit, tables):
-    with pytest.raises(jm.InputError, match="site is 'north'.*Known levels: North"):
+    with pytest.raises(jm.InputError, match=r"site is 'north'.*Known levels: North"):
         fit.predict(tables[0].query("id == 0"), tables[1].query("id == 0").assign(site="north"), landmark=0, horizon=1)
 
 

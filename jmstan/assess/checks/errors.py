@@ -62,19 +62,18 @@ class Errors:
     @classmethod
     def of_markers(cls, fit: Result, sample: Sample, rng: np.random.Generator) -> list[Errors]:
         found = []
-        markers = Likelihood.of_markers(fit.frozen, sample.cohort).markers
-        for marker, visits in zip(markers, sample.cohort.markers, strict=True):
+        for marker in Likelihood.of_markers(fit.frozen, sample.cohort).markers:
             family, data, parameters = marker.family, marker.data, marker.given(sample.parameters, sample.effects)
             mean = marker.signal.evaluate(parameters, sample.effects)
             values = imputed(family, data, np.flatnonzero(data.censoring), mean, parameters, rng)
             centre, scale = family.moments(data, mean, parameters)
             scale = np.maximum(scale, np.finfo(float).eps)
             if marker.transient:
-                replicated = marker.transient.draw(rng, data.subject, visits.time, parameters, mean.shape)
+                replicated = marker.transient.draw(rng, data.subject, marker.time, parameters, mean.shape)
             else:
                 replicated = (family.draw(rng, data, mean, parameters) - centre) / scale
             errors = (values - centre) / scale, replicated
-            found.append(cls(data.subject, visits.time, *(x[:, 0] for x in (*errors, scale))))
+            found.append(cls(data.subject, marker.time, *(x[:, 0] for x in (*errors, scale))))
         return found
 
     @cached_property

@@ -113,8 +113,8 @@ def compare(fits: Mapping[str, Result], by: str = "prognosis") -> pd.DataFrame:
     data = set(map(_modelled, cohorts))
     if len(data) > 1:
         raise InputError(
-            f"{listing(fits)} do not model the same data. Their subjects, markers, transformations, causes and "
-            "units must be the same for their densities to be compared."
+            f"{listing(fits)} do not model the same data. Their subjects, markers, transformations, visits used, "
+            "causes and units must be the same for their densities to be compared."
         )
     if not (is_timed := not cohorts[0].follow_up.has_intervals) and by == "prognosis":
         raise InputError(

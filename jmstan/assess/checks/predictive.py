@@ -25,7 +25,7 @@ QUANTILES = (0.05, 0.5, 0.95)
 
 def check_markers(fit: Result) -> pd.DataFrame:
     """Replicates keep each subject's effects and visit times, so they share the cohort's dropout."""
-    cohort, rng = fit.training(), np.random.default_rng(fit.options.seed)
+    cohort, rng = fit.frozen.spaced(fit.training()), np.random.default_rng(fit.options.seed)
     parameters, effects = fit.draws.with_effects()
     tables = []
     for marker, visits in zip(Likelihood.of_markers(fit.frozen, cohort).markers, cohort.markers, strict=True):

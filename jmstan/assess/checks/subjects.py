@@ -21,7 +21,7 @@ def posterior_mean(fit: Result, rows: int, quantity: Callable[[Parameters, Array
 
 
 def visit_rows(fit: Result, number: int) -> pd.DataFrame:
-    cohort = fit.training()
+    cohort = fit.frozen.spaced(fit.training())
     visits, name = cohort.markers[number], fit.model.marker_list[number].name
     data = visits.measurements
     return pd.DataFrame({"id": cohort.ids[data.subject], "marker": name, "time": visits.time, "value": data.response})

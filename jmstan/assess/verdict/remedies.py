@@ -16,10 +16,9 @@ def serial_correlation(fit: Result, number: int) -> str:
     random = factors_of(term for bracket in marker.parts[0].random for term in bracket.terms)
     has_slope, slope = model.time in names_in(*random), f"add a slope for each subject, ({model.time} | {model.id})"
     if drift := marker.drift:
-        could_share = model.families[number].is_gaussian and not marker.censored
         options = {
-            "remove transient = FALSE": could_share and not model.transients[number],
-            "average the visits that lie close in time": not could_share,
+            "remove transient = FALSE": drift.transient is False,
+            "average the visits that lie close in time": model.is_spaced[number],
             "let the drift's range be estimated": drift.range is not None,
             slope: not has_slope,
             f"try drift(knots = {min(2 * len(fit.frozen.drifts[0]), MOST_KNOTS)})": len(fit.frozen.drifts[0])
@@ -44,7 +43,7 @@ def error_tails(fit: Result, number: int) -> str:
     if not family.is_additive:
         return f'Look for wrong values of {name} in residuals(), or model a transformation of it with {option}="t".'
     if family.name != "t":
-        price = " Visits then share no short-lived error, so first average any that lie close in time."
+        price = " Of visits close in time, only the last is then used."
         price *= fit.model.transients[number]
         return f'Give {name} {option}="t", so that an outlying value has less weight.{price}'
     if family.fixed_df is not None:

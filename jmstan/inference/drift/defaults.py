@@ -13,13 +13,9 @@ SHORTEST, USUAL_TRANSIENT = DIVIDE / 300, DIVIDE / 10
 MOST_SHARE = 0.99  # some independent noise keeps two visits at one time from being the same measurement
 
 
-def mean_follow_up(cohort: Cohort) -> float:
-    return float(np.mean(cohort.follow_up.exit - cohort.follow_up.entry))
-
-
 def with_drift_parameters(frozen: FrozenModel, cohort: Cohort, rows: list[Parameter]) -> list[Parameter]:
     """Each drift's rows follow its marker's."""
-    span = mean_follow_up(cohort)
+    span = cohort.follow_up.mean_length
 
     def reach(name: str, usual: float, lower: float, upper: float) -> Parameter:
         prior = Prior("lognormal", (float(np.log(usual * span)), 1.0))

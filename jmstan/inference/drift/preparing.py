@@ -11,7 +11,6 @@ from jmstan.components.parameter import Parameter
 from jmstan.data.cohort import Cohort
 from jmstan.inference.diagnostics import QUADRATURE, Diagnostics
 from jmstan.inference.drift.anchors import Anchors, choose_anchors
-from jmstan.inference.drift.defaults import DIVIDE, USUAL_TRANSIENT, mean_follow_up
 from jmstan.inference.drift.knots import KNOT_ERROR, LADDER, ROOM, knot_error
 from jmstan.inference.drift.pilot import DriftPilot, run_drift_pilot
 from jmstan.inference.pilot import Pilot
@@ -19,11 +18,7 @@ from jmstan.model.approximation import Approximation
 from jmstan.model.frozen import FrozenModel, place_knots
 from jmstan.model.likelihood import Likelihood
 from jmstan.model.table import ParameterTable
-from jmstan.model.transient import carried_over
 from jmstan.support.arrays import Array, Parameters, stack
-from jmstan.support.errors import InputError
-
-CLOSE = 0.1  # the mean correlation that a usual transient may give visits, where the model has none
 
 
 @dataclass(frozen=True)
@@ -125,21 +120,14 @@ def _merged(frozen: FrozenModel, smooth: Pilot, pilots: Sequence[DriftPilot]) ->
     return replace(smooth, parameters=pilots[-1].parameters, effects=effects, approximations=tuple(approximations))
 
 
-def check_spacing(frozen: FrozenModel, cohort: Cohort) -> None:
-    """Without a transient, a drift would take the swings that close visits share for the marker's true course."""
-    span = mean_follow_up(cohort)
-    for trajectory, visits in zip(frozen.trajectories, cohort.markers, strict=True):
-        term, drift = trajectory.marker.drift, trajectory.drift
-        if not term or not drift or drift.transient or term.transient is False:
-            continue
-        subject = visits.measurements.subject
-        if carried_over(subject, visits.time, np.array([USUAL_TRANSIENT * span])).mean() > CLOSE:
-            raise InputError(
-                f"Many visits of {drift.marker} are close in time, so they may share an error, which its drift would "
-                'mistake for true change. Only the family "normal" without detection limits can model that error. '
-                f"Use it, or keep one visit in each period of {DIVIDE * span:.2g}. If the errors are independent, "
-                "write drift(transient = FALSE)."
-            )
+def visits_passed_over(frozen: FrozenModel, cohort: Cohort) -> list[str]:
+    return [
+        f"{lost:,} of the {len(every.time):,} visits with {every.name} come less than {frozen.spacing:.2g} "
+        "before another and are not used, as they may share its error. If errors are independent, write "
+        "drift(transient = FALSE)"
+        for every, kept in zip(cohort.markers, frozen.spaced(cohort).markers, strict=True)
+        if (lost := len(every.time) - len(kept.time))
+    ]
 
 
 def _anchors(pilot: DriftPilot, rows: Mapping[str, Parameter], unboxed: Collection[str]) -> Anchors | None:

@@ -22,6 +22,7 @@ from jmstan.support.newton import maximise, positive_eigen
 DIFFERENCE = 1e-4
 WILDEST_SLOPE = 1e6
 NEWTON_STEPS = 40
+PATH_HESSIANS = 3
 NEGLIGIBLE = 0.03  # leaving a coupling out adds this much to the dependence
 
 
@@ -184,7 +185,8 @@ def _directions(coupling: Array, least: float) -> Array:
 def _couplings(target: Target, whitening: Whitening, positions: Array, own: Array) -> tuple[Array, Array]:
     """How each subject's conditional mean and log SD follow u, from the Hessians at some draws.
 
-    Subjects are independent given u, so one difference moves the same coordinate of them all.
+    Subjects are independent given u, so one difference moves the same coordinate of them all. Paths have many
+    coordinates, whose own curvature is nearly constant, so those are moved at a few draws only.
     """
     subjects, width, size = whitening.mean_slopes.shape
     each = np.eye(size + width, 1 + size + width, 1)
@@ -192,12 +194,22 @@ def _couplings(target: Target, whitening: Whitening, positions: Array, own: Arra
     own = own - own.mean(axis=2, keepdims=True)
     curvature, trend = np.zeros((2, subjects, width, size + width))
     stiffness = np.ones((subjects, width))
-    for position, deviation in zip(positions, own.transpose(2, 0, 1), strict=True):
-        slopes = whitening.split(np.nan_to_num(target.gradients(position + DIFFERENCE * moves)[1]))[1]
-        here = (slopes[:, :, :1] - slopes[:, :, 1:]) / DIFFERENCE / len(positions)
-        curvature += here
-        trend += here * deviation[:, :, None]
-        stiffness += abs(np.diagonal(here[:, :, size:], axis1=1, axis2=2)) * deviation**2
+    with_paths = spread(len(positions), PATH_HESSIANS)
+    for draw, (position, deviation) in enumerate(zip(positions, own.transpose(2, 0, 1), strict=True)):
+        usual = size + whitening.effects
+        moved = moves if draw in with_paths else moves[: 1 + usual]
+        slopes = whitening.split(np.nan_to_num(target.gradients(position + DIFFERENCE * moved)[1]))[1]
+        here = (slopes[:, :, :1] - slopes[:, :, 1:]) / DIFFERENCE
+        curvature[:, :, usual : len(moved) - 1] += here[:, :, usual:] / len(with_paths)
+        here = here[:, :, :usual] / len(positions)
+        curvature[:, :, :usual] += here
+        trend[:, :, :usual] += here * deviation[:, :, None]
+        ordinary = slice(whitening.effects)
+        stiffness[:, ordinary] += abs(np.diagonal(here[:, :, size:], axis1=1, axis2=2)) * deviation[:, ordinary] ** 2
+    paths = slice(whitening.effects, None)
+    stiffness[:, paths] += (
+        abs(np.diagonal(curvature[:, :, size:], axis1=1, axis2=2))[:, paths] * own.var(axis=2)[:, paths]
+    )
     # Heavy tails are not concave everywhere; an average of few draws can come out too flat.
     mean_slopes = -_power(curvature[:, :, size:], -1, least=0.5) @ curvature[:, :, :size]
     return mean_slopes, -(trend[:, :, :size] + trend[:, :, size:] @ mean_slopes) / stiffness[:, :, None]
