@@ -9,7 +9,7 @@ import jmstan as jm
 from benchmarks.measure import alone, show, timed
 from jmstan.stan.engines.stanli_engine import claim_tape
 
-SUBJECTS, SEEDS = 2500, 3
+SUBJECTS, SEEDS = 2500, 2
 LINE, EXACT = "y ~ t + (t | id)", "Surv(years, died) ~ x"
 # Near the PBC fit.
 TRUTH = {"y.Intercept": 0.5, "y.t": 0.18, "sd(y.Intercept)": 1.0, "sd(y.t)": 0.18, "cor(y.Intercept, y.t)": 0.4}
@@ -35,7 +35,9 @@ def fit(name, seed):
     source, truth = PLAIN if model.causes[0].functions else model, VARYING if model.has_variability else CONSTANT
     subjects, follow_up = pd.DataFrame({"x": rng.normal(size=SUBJECTS)}), rng.uniform(2, 14, SUBJECTS)
     tables = jm.simulate(source, TRUTH | truth, subjects=subjects, times=range(14), follow_up=follow_up, seed=seed)
-    fitted, seconds = timed(lambda: model.fit(*tables, seed=seed, cores=1, require_convergence=False, progress=False))
+    fitted, seconds = timed(
+        lambda: model.fit(*tables, seed=seed, draws=1000, cores=1, require_convergence=False, progress=False)
+    )
     return fitted.diagnostics.ess_bulk, seconds, fitted.converged
 
 

@@ -117,6 +117,8 @@ MODELS = {
     },
     "left censoring": _event('Surv(years, death, type = "left") ~ value(bili)'),
     "variability": pbc_model("value(bili) + variability(bili)", jm.Marker(LINE, sigma="sex + (1 | id)")),
+    "variability, t effects": pbc_model(markers=jm.Marker(LINE, sigma="(trt | id)"), effects="t"),
+    "two effects of sigma": pbc_model(markers=["albumin ~ (1 | id)", jm.Marker(LINE, sigma="(trt | id)")]),
     "variability of two markers, t errors, limits": pbc_model(
         "exp(variability(albumin)) + value(bili)",
         [

@@ -92,7 +92,10 @@ def side_by_side(fits: Mapping[str, Result], *, ratios: bool = False, per: Chang
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Result) for fit in fits.values()):
         raise InputError('Give the fits by name, as in {"normal": fit, "robust": other}.')
-    names = {name: f"{name}{' (not converged)' * (not fit.converged)}" for name, fit in fits.items()}
+    names = {
+        name: f"{name}{' (approximate)' * fit.approximate}{' (not converged)' * (not fit.converged)}"
+        for name, fit in fits.items()
+    }
     if not ratios and not per:
         tables = {names[name]: fit.estimates[["mean", "q2.5", "q97.5"]] for name, fit in fits.items()}
         return pd.concat(tables, axis=1, sort=False).rename_axis("parameter")

@@ -67,9 +67,9 @@ transformed parameters {
         }
       }
       array[q, q] vector[n] L = conditional_root(precision_sums, W, tau, own_tau, marker_of, log_sigma_of, drift_of,
-                                                 drift_precision, pass, last);
+                                                 drift_precision, first, last);
       array[q] vector[n] mode = whitened_mode(L, score_sums, theta, alpha_at, pilot_alpha, tau, own_tau, marker_of,
-                                              log_sigma_of, drift_of, drift_score, pass, last);
+                                              log_sigma_of, drift_of, drift_score, first, last);
       log_jacobian_of_effects -= sum_log_determinants(L, n, first, last);
 
       // b_i = L_i' \ (mode_i + z_i), by back-substitution. z_i would be the subject's own part of u if the
@@ -83,13 +83,17 @@ transformed parameters {
           log_jacobian_of_effects += sum(log_sd);
         }
         vector[n] z = effect_scale[r] .* own + mean_loadings[r] * mean_factors;
-        vector[n] rest = mode[r] + z;
-        for (s in (r + 1) : q) {
+        vector[n] centre = mode[r];
+        for (s in (last + 1) : q) {
+          centre -= L[s, r] .* b[s];
+        }
+        vector[n] rest = centre + z;
+        for (s in (r + 1) : last) {
           rest -= L[s, r] .* b[s];
         }
         b[r] = rest ./ L[r, r];
-        if (all_gaussian) {
-          completed_square += 0.5 * (dot_self(mode[r]) - dot_self(z));
+        if (all_gaussian && pass == 2) {
+          completed_square += 0.5 * (dot_self(centre) - dot_self(z));
         }
       }
     }
@@ -119,6 +123,13 @@ model {
     target += t_effects(b, W, blocks, theta[effects_df_at]);
   } else if (all_gaussian) {
     target += completed_square;
+    for (r in (q_trajectories + 1) : q) { // and the terms in the log sigmas' effects alone
+      vector[n] e = W[r, r] * b[r];
+      for (s in (q_trajectories + 1) : (r - 1)) {
+        e += W[r, s] * b[s];
+      }
+      target += -0.5 * dot_self(e);
+    }
   } else {
     target += normal_effects(b, W, blocks);
   }

@@ -49,21 +49,21 @@ vector error_precisions(vector theta, array[] int sigma_at) {
 
 /**
  * The Cholesky factor L_i of each subject's conditional precision, tau Z_i'Z_i + W'W. Only r >= s is filled, and
- * s <= `last`. In the second pass a marker whose sigma has a formula takes each subject's `own_tau`.
+ * only for the effects s from `first` to `last`. A marker whose sigma has a formula takes each subject's `own_tau`.
  */
 array[,] vector conditional_root(data array[,] matrix precision_sums, matrix W, vector tau, array[] vector own_tau,
                                  array[] int marker_of, array[] int log_sigma_of, array[] int drift_of,
-                                 array[,] vector drift_precision, int pass, int last) {
+                                 array[,] vector drift_precision, int first, int last) {
   int q = size(marker_of);
   int n = rows(precision_sums[1, 1]);
   matrix[q, q] prior_precision = crossprod(W);
   array[q, q] vector[n] L;
-  for (s in 1 : last) {
+  for (s in first : last) {
     int k = marker_of[s];
     vector[n] pivot;
     for (r in s : q) {
       vector[n] rest;
-      if (pass == 2 && log_sigma_of[k] && marker_of[r] == k) {
+      if (log_sigma_of[k] && marker_of[r] == k) {
         rest = precision_sums[r, s, : , 1] .* own_tau[k] + precision_sums[r, s, : , 2] * prior_precision[r, s];
       } else {
         rest = precision_sums[r, s] * [tau[k], prior_precision[r, s]]';
@@ -71,7 +71,7 @@ array[,] vector conditional_root(data array[,] matrix precision_sums, matrix W, 
       if (drift_of[k] && marker_of[r] == k) {
         rest += drift_precision[r, s];
       }
-      for (j in 1 : (s - 1)) {
+      for (j in first : (s - 1)) {
         rest -= L[r, j] .* L[s, j];
       }
       if (r == s) {
@@ -98,19 +98,19 @@ real sum_log_determinants(array[,] vector L, int n, int first, int last) {
 array[] vector whitened_mode(array[,] vector L, data array[] matrix score_sums, vector theta, array[,] int alpha_at,
                              data array[] vector pilot_alpha, vector tau, array[] vector own_tau,
                              array[] int marker_of, array[] int log_sigma_of, array[] int drift_of,
-                             array[] vector drift_score, int pass, int last) {
+                             array[] vector drift_score, int first, int last) {
   int n = rows(score_sums[1]);
   array[size(marker_of)] vector[n] mode;
-  for (s in 1 : last) {
+  for (s in first : last) {
     int k = marker_of[s];
     vector[n] score = score_sums[s] * (tau[k] * append_row(1, pilot_alpha[k] - theta[alpha_at[k]]));
-    if (pass == 2 && log_sigma_of[k]) {
+    if (log_sigma_of[k]) {
       score .*= own_tau[k];
     }
     if (drift_of[k]) {
       score += drift_score[s];
     }
-    for (j in 1 : (s - 1)) {
+    for (j in first : (s - 1)) {
       score -= L[s, j] .* mode[j];
     }
     mode[s] = score ./ L[s, s];

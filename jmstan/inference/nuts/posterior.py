@@ -69,7 +69,13 @@ class StanPosterior(Posterior):
 
     @property
     def all_gaussian(self) -> bool:
+        """Whether the trajectories' effects are whitened exactly, given any of log sigmas."""
         return bool(self._settled_data["all_gaussian"])
+
+    @property
+    def spreads_vary(self) -> bool:
+        """Whether some effects' conditional SDs follow the parameters in ways that the whitening does not know."""
+        return not self.all_gaussian or self.frozen.model.has_variability
 
     @property
     def has_curves(self) -> bool:

@@ -109,7 +109,6 @@ def marker_data(posterior: Posterior, cells: Cells) -> Data:
     }
     ragged = with_log_sigmas(ragged, sent, table)
     all_gaussian = frozen.effects.distribution.name == "normal" and not any(len(marker.data.subject) for marker in sent)
-    all_gaussian &= not frozen.model.has_variability
     given = {"n": size, "n_phi": len(parts), "all_gaussian": int(all_gaussian)}
     data = schema_of(FAST).padded(ragged | _approximations(markers, posterior.pilot), given)
     data |= drift_data(frozen, posterior.drifts, cells, table, sent, data)
