@@ -279,7 +279,9 @@ def _fit_options(parser: ArgumentParser) -> Any:
     group.add_argument("--method", help="nuts (the default), two-stage, plug-in or two-stage-published")
     group.add_argument("--engine", choices=["stanli", "cmdstan"], help="default: stanli")
     group.add_argument("--chains", type=int, help="default: 4")
-    group.add_argument("--draws", type=int, help="for each chain (default: 1000, or 500 above 10,000 subjects)")
+    group.add_argument(
+        "--draws", type=int, help="for each chain (default: up to 1000; a costly fit stops once it passes)"
+    )
     group.add_argument("--warmup", type=int, help="for each chain (default: 150)")
     group.add_argument("--target-accept", type=float, help="default: 0.8")
     group.add_argument("--nodes", type=int, help="quadrature nodes (default: as many as needed)")

@@ -96,7 +96,7 @@ def with_imputations(fit: Pooled, tables: Sequence[Tables]) -> Pooled:
     if (ordered := in_fitted_order(fit, tables)) is None:
         raise InputError(
             f"These are not the {len(fit.imputations)} imputed tables that the model was fitted to. Give them all, as "
-            "a list."
+            "a list or to --training-subjects."
         )
     subject_tables = tuple(subjects for _, subjects in ordered)
     return replace(fit, cohort=_read(fit, ordered[0]), tables=ordered[0], subject_tables=subject_tables)
