@@ -22,7 +22,7 @@ TRUTH = pd.Series(
     | {"cor(y.Intercept, y.year)": 0.4, "event.x": 0.4, "event.z": 0.5, "event.value(y)": 1.2}
     | {"baseline.log_rate": -4.6, "baseline.shape": 1.1}
 )
-# Too few draws to pass the checks, but enough for an interval, and a quarter of the time.
+# Too few draws for each fit to pass the checks, but together enough for an interval.
 SHORT = {"chains": 1, "mend": False, "require_convergence": False, "cores": int(os.environ.get("WORKERS", 0)) or None}
 
 

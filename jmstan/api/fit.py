@@ -58,6 +58,7 @@ class Fit(Result):
     """Made by `JointModel.fit` or `jmstan.load`.
 
     diagnostics: the checks' worst values, what failed and what was mended.
+    approximate: whether method="laplace" made it.
     counts: the cohort's size, and everything that was skipped, dropped or filled.
     notes: what a reader of the estimates should know, such as a level without events.
     changes: after `refit`, each parameter's shift from the earlier fit.

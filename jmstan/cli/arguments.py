@@ -276,7 +276,9 @@ def _output(parser: ArgumentParser) -> None:
 def _fit_options(parser: ArgumentParser) -> Any:
     group = parser.add_argument_group("fitting", argument_default=SUPPRESS)
     group.add_argument("--seed", type=int)
-    group.add_argument("--method", help="nuts (the default), two-stage, plug-in or two-stage-published")
+    group.add_argument(
+        "--method", help="nuts (the default), laplace (fast and approximate), two-stage, plug-in or two-stage-published"
+    )
     group.add_argument("--engine", choices=["stanli", "cmdstan"], help="default: stanli")
     group.add_argument("--chains", type=int, help="default: 4")
     group.add_argument(

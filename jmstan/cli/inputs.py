@@ -41,7 +41,7 @@ def picked(given: Namespace, *names: str) -> dict[str, Any]:
 
 def load_fit(path: str) -> jm.Fit:
     fitted = jm.load(path)
-    if not fitted.converged:
+    if not fitted.converged or fitted.approximate:
         say(str(fitted.diagnostics))
     return fitted
 

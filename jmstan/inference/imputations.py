@@ -18,6 +18,7 @@ from jmstan.data.imputations import (
 from jmstan.data.reading import read_again
 from jmstan.data.sources import Source, Tables, Visits
 from jmstan.data.training import fingerprint, short_records
+from jmstan.formula.frame import name_subjects
 from jmstan.inference.drift.preparing import prepare_drifts
 from jmstan.inference.fitting import fit_posterior, prepare, read_training
 from jmstan.inference.options import FitOptions
@@ -90,7 +91,7 @@ class Imputed:
                     cohort = shared.read(each, options)
                     for name, differs in differing_subjects(first.cohort, cohort, tuple(options.trust)).items():
                         differing[name] = differing.get(name, False) | differs
-                    _check_jumps(first.frozen, cohort)
+                    _check_same_parameters(first.frozen, cohort)
                     knots.append(Posterior.of(first.frozen, cohort, options.prior_only).frozen.knots)
                     summaries.append(remember(first.frozen, cohort).training)
         check_some_observed(differing, tuple(options.trust))
@@ -116,7 +117,13 @@ def fitted_to(frozen: FrozenModel, cohort: Cohort) -> FrozenModel:
     return replace(frozen, summary=own)
 
 
-def _check_jumps(frozen: FrozenModel, cohort: Cohort) -> None:
+def _check_same_parameters(frozen: FrozenModel, cohort: Cohort) -> None:
+    """A factor's new level is refused by the design itself, which takes a new centre or event time in silence."""
+    if (is_new := frozen.in_new_centre(cohort)).any():
+        raise InputError(
+            f"The centre of {name_subjects(cohort.ids[is_new])} is not among the first table's. Impute only centres "
+            "that were observed."
+        )
     for hazard in (hazard for hazard in frozen.hazards if hazard.baseline.has_jumps):
         if not np.array_equal(hazard.baseline.placed(hazard.outcomes(cohort)).jumps, hazard.baseline.jumps):
             raise InputError(

@@ -247,6 +247,9 @@ def test_other_mistakes_are_refused_and_tables_that_do_not_differ_are_noted():
     assert MODEL.check(blank, tables)["x: subjects whose imputations differ"] == 13
     with pytest.raises(jm.InputError, match=r"x is missing .* a list of imputed subject tables"):
         MODEL.check(visits, tables[0].eval("x = x.mask(id == 3)"))
+    sites = [table.assign(site=(table.id % 5).mask(table.id == 3, k * 9)) for k, table in enumerate(tables)]
+    with pytest.raises(jm.InputError, match="imputation 2: The centre of subject 3 is not"):
+        pbc_model("(1 | site)").check(visits, sites)
     with pytest.raises(jm.InputError, match="without a list"):
         MODEL.fit(visits, tables[:1])
     with pytest.raises(jm.InputError, match="set cores"):

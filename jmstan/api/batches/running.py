@@ -163,7 +163,9 @@ def record_of(fit: Result) -> Record:
         "events": int((fit.training().follow_up.status > 0).sum()) if not fit.options.prior_only else None,
         "seed": fit.options.seed,
         "failure": "",
-        "message": "; ".join([*fit.diagnostics.problems, *fit.notes, *counts]),
+        "message": "; ".join(
+            [*["approximate (Laplace)"] * fit.approximate, *fit.diagnostics.problems, *fit.notes, *counts]
+        ),
         "estimates": fit.estimates.rename_axis("parameter").reset_index().to_dict("records"),
     }
 
