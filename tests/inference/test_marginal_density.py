@@ -1,5 +1,7 @@
 """The marginal density and its slope, for every model in tests/options.py."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -18,8 +20,11 @@ def set_up(model, size=24):
     posterior, rng = Posterior.of(freeze(model, cohort), cohort), np.random.default_rng(1)
     marginal = Marginal.of(posterior, 4, rng).at_level(3 if posterior.frozen.width < 5 else 5)
     units = marginal.coordinates.units
-    point = marginal.coordinates.unconstrain(posterior.pilot.parameters) + rng.normal(0, 0.05, len(units)) * units
-    return marginal, marginal.settle(point, marginal.start(point))
+    point = posterior.table.unconstrain(posterior.pilot.parameters) + rng.normal(0, 0.05, len(units)) * units
+    top = marginal.start(point)
+    coordinates, point = marginal.coordinates.adapted(point, top.information)
+    marginal = replace(marginal, coordinates=coordinates)
+    return marginal, marginal.settle(point, top)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -114,13 +114,15 @@ class Integrand:
         terms /= total[:, None]
         return top + np.log(total), Cloud(self.effects, terms)
 
-    def expected_hazards(self, time_weights: Mapping[int, Array]) -> dict[int, Array]:
-        """At the nodes of each Cox baseline."""
-        weights, causes = self.weigh(time_weights)[1].weights, self.block.causes
-        return {
-            k: np.einsum("mk,mk->m", self.hazards[k], weights[causes[k].subject])[~causes[k].is_event]
-            for k in time_weights
-        }
+    def hazard_moments(self, time_weights: Mapping[int, Array]) -> dict[int, Array]:
+        """The relative hazard's mean and variance at the nodes of each Cox baseline."""
+        weights, result = self.weigh(time_weights)[1].weights, {}
+        for place in time_weights:
+            cause, hazard = self.block.causes[place], self.hazards[place]
+            weighted = hazard * weights[cause.subject]
+            mean = np.einsum("mk->m", weighted)
+            result[place] = np.array([mean, np.einsum("mk,mk->m", weighted, hazard) - mean**2])[:, ~cause.is_event]
+        return result
 
     def integrate(self, time_weights: Mapping[int, Array], adapts: bool) -> Integrated:
         """If it `adapts`, the result has a stand-in for this point."""

@@ -1,4 +1,4 @@
-"""The parameters in unconstrained coordinates, nearly those of the Stan program, and their prior there."""
+"""The parameters in unconstrained coordinates, at first those of the Stan program, and their prior there."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from scipy import special
 from jmstan.components.parameter import Parameter
 from jmstan.components.priors import Prior
 from jmstan.model.table import ParameterTable
-from jmstan.support.arrays import Array, Parameters, stack
+from jmstan.support.arrays import Array, stack
 
 DIFFERENCE = 1e-6  # in `units`
 # As in stan_models/functions/priors.stan: log densities up to a constant, and functions with their log derivatives.
@@ -46,31 +46,29 @@ class Coordinates:
     table: ParameterTable
     # By shrunk parameter: the likelihood's slope at zero and its curvature, once they are known.
     evidence: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    typical: Mapping[str, float] = field(default_factory=dict)  # of each SD, above its bound
 
     @cached_property
     def units(self) -> Array:
         """A large step of each coordinate."""
         return np.array([1.0 if row.shrunk_by else row.unit for row in self.table.free])
 
-    def unconstrain(self, parameters: Parameters) -> Array:
-        point = self.table.unconstrain(parameters)
-        for place, row in enumerate(self.table.free):
-            if row.name in self._penalties:
-                point[place] = -special.ndtri_exp(-np.exp(point[place]) / row.start)
-        return point
+    def adapted(self, near: Array, information: Array) -> tuple["Coordinates", Array]:
+        """Coordinates in which a posterior around `near` is more nearly Gaussian, and that point in them.
 
-    def following_penalties(self, mode: Array, information: Array) -> tuple["Coordinates", Array]:
-        """Coordinates in which each shrunk parameter is standardised given its penalty; and the mode in them.
-
-        Otherwise a strong penalty makes a bent funnel, which no Gaussian fits. `information` is the likelihood's.
+        An SD's posterior may reach zero, where its log has a long tail. A shrunk parameter and its penalty make a
+        bent funnel, unless it is standardised given the penalty. `information` is the likelihood's.
         """
-        parameters, evidence, point = self.at(mode).parameters, {}, mode.copy()
+        parameters, point = {name: x[0] for name, x in self.at(near).parameters.items()}, near.copy()
+        evidence, typical, penalties = {}, {}, {row.shrunk_by for row in self.table.free}
         for place, row in enumerate(self.table.free):
             if row.shrunk_by:
-                mean, sd = self._given_penalty(row, scale := parameters[row.shrunk_by][0])
+                mean, sd = self._given_penalty(row, scale := parameters[row.shrunk_by])
                 curvature = information[place, place] / sd**2
-                evidence[row.name], point[place] = ((mean + sd * mode[place]) * (scale**-2 + curvature), curvature), 0
-        return Coordinates(self.table, evidence), point
+                evidence[row.name], point[place] = ((mean + sd * near[place]) * (scale**-2 + curvature), curvature), 0
+            elif (row.role in ("sd", "drift") or row.name in penalties) and not isfinite(row.upper):
+                typical[row.name], point[place] = parameters[row.name] - row.lower, -special.ndtri_exp(-1)
+        return Coordinates(self.table, evidence, typical), point
 
     def at(self, point: Array) -> Position:
         steps = DIFFERENCE * self.units
@@ -91,9 +89,9 @@ class Coordinates:
             if isfinite(row.upper):
                 centred[row.name] = row.lower + (row.upper - row.lower) * special.expit(x)
                 total += x - 2 * np.logaddexp(0, x)
-            elif row.name in self._penalties:
+            elif row.name in self.typical:
                 # The quantile of an exponential distribution at the probability of a standard normal.
-                centred[row.name] = row.lower - row.start * special.log_ndtr(-x)
+                centred[row.name] = row.lower - self.typical[row.name] * special.log_ndtr(-x)
                 total -= x**2 / 2 + special.log_ndtr(-x)
             elif isfinite(row.lower):
                 centred[row.name] = row.lower + np.exp(x)
@@ -123,12 +121,6 @@ class Coordinates:
         slope, curvature = self.evidence.get(row.name, (0.0, row.information))
         variance = 1 / (scale**-2 + curvature)
         return slope * variance, np.sqrt(variance)
-
-    @cached_property
-    def _penalties(self) -> set[str]:
-        """The scales of shrunk parameters. Their posteriors often reach zero, so their logs are too skewed to serve."""
-        scales = {row.shrunk_by for row in self.table.free}
-        return {row.name for row in self.table.free if row.name in scales and not isfinite(row.upper)}
 
     @cached_property
     def _priors(self) -> list[Prior | None]:

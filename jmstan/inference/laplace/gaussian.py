@@ -20,7 +20,7 @@ ROUNDS = 6
 LOCAL = 0.1  # in SDs: the step that finds the curvature at a point
 FLATTEST = 0.1  # a curvature, against that of the round before
 FEW_PAIRS, MOST_PAIRS = 16, 128
-NOISE = 0.04  # in SDs: the Monte Carlo error at which a round has pairs enough
+NOISE = 0.045  # in SDs: the Monte Carlo error at which a round has pairs enough
 SETTLED = 0.1
 TRIMMINGS, WILD = 10, 2.5  # a pair's residuals are cut to this many times the median
 
@@ -33,6 +33,7 @@ class Gaussian:
     middle: Array  # the effects' means and the log jumps, at the mean
     responses: Array  # (coordinates, those): their slopes
     top: Evaluation  # near the mean
+    bonus_slope: Array  # the part of the slope that came from a Cox model's `bonus`
     is_settled: bool = False
 
 
@@ -42,6 +43,7 @@ class Survey:
     def __init__(self, marginal: Marginal, top: Evaluation, root: Array, tilt: Array) -> None:
         self.marginal, self.top, self.root, self.tilt = marginal, top, root, tilt
         self.z, self.even, self.odd = list[Array](), list[Array](), list[Array]()
+        self.bonus_slope = np.zeros(len(root))  # summed over the pairs
         self.middle = np.zeros(len(_followers(top)))
         self.responses = np.zeros((len(root), len(self.middle)), np.float32)
 
@@ -55,6 +57,7 @@ class Survey:
             self.z.append(z)
             self.even.append(((ahead.slope + behind.slope) / 2 + self.tilt) @ self.root)
             self.odd.append((ahead.slope - behind.slope) / 2 @ self.root)
+            self.bonus_slope += z * (ahead.bonus - behind.bonus) / 2
             self.middle += (_followers(ahead) + _followers(behind)) / 2
             self.responses += np.outer(np.float32(z), np.float32((_followers(ahead) - _followers(behind)) / 2))
         return True
@@ -74,10 +77,18 @@ class Survey:
             (even - even.mean(axis=0)) / np.sqrt(count - 1),
             (odd + z @ curvature) / np.sqrt(count - (len(curvature) + 1) / 2),
         ]
-        shift, left = newton @ even.mean(axis=0), left @ newton.T
+        shift, left = newton @ (even.mean(axis=0) + self.bonus_slope / count), left @ newton.T
         responses = np.linalg.inv(self.root.T * count).astype(np.float32) @ self.responses
         middle, root = self.middle / count + np.float32(shift) @ responses, self.root @ axes / np.sqrt(values)
-        return Gaussian(self.top.point + shift, root, left.T @ left, middle, responses, self.top)
+        return Gaussian(
+            self.top.point + shift,
+            root,
+            left.T @ left,
+            middle,
+            responses,
+            self.top,
+            np.linalg.solve(self.root.T, self.bonus_slope / count),
+        )
 
 
 def local_root(marginal: Marginal, top: Evaluation, root: Array) -> Array:
@@ -99,7 +110,7 @@ def fit_gaussian(
         return moved if moved.is_finite else top
 
     size, survey = len(root), Survey(marginal, top, root, tilt)
-    found = Gaussian(top.point, root, 0 * root, _followers(top), survey.responses.copy(), top)
+    found = Gaussian(top.point, root, 0 * root, _followers(top), survey.responses.copy(), top, 0 * tilt)
     # With many parameters a round is dear, and a few pairs go most of the way from the mode to the mean.
     if size > 2 * FEW_PAIRS and survey.extend(FEW_PAIRS, rng):
         top = towards(top.point + root @ np.mean(survey.even, axis=0))

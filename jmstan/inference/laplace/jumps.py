@@ -47,6 +47,13 @@ class Jumps:
         """On the log scale, given each node's expected relative hazard."""
         return self.shape / (self.rate + self.sets.sums(hazards[:, None])[:, 0])
 
+    def bonus(self, jumps: Array, variances: Array) -> float:
+        """Integrated out, a jump leaves R^-shape, where R is its risk set's hazard. At their maximum the jumps account
+        for log R to first order in the effects. This is the mean of the rest, were R lognormal.
+        """
+        spread = np.maximum(self.sets.sums(variances[:, None])[:, 0], 0) * (jumps / self.shape) ** 2
+        return float(self.shape @ np.log1p(spread)) / 2
+
     def weights(self, jumps: Array) -> Array:
         return self.hazard.baseline.weights(self.nodes, {self.name: jumps[None]}, self.hazard.prefix)[:, 0]
 

@@ -5,7 +5,7 @@ use the coarse one, with that difference added: the tilt.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from jmstan.support.arrays import Array
 AGREEMENT = 0.05  # in SDs
 # The most that a tilt may move the mode, in SDs. A given error in each subject moves it as the root of their number.
 MOST_TILT, USUAL_SUBJECTS = 0.3, 1000
+PROBES = 2  # pairs
 # How far a change in the slope moves the mode, in SDs.
 Measure = Callable[[Array], float]
 Rung = tuple[Marginal, Evaluation]
@@ -44,6 +45,25 @@ def choose(marginal: Marginal, top: Evaluation, measure: Measure) -> Choice:
     in_effects = _ascend(_settled(map(in_time.marginal.at_level, levels), in_time.top), measure)
     tilt, doubts = in_time.tilt + in_effects.tilt, in_time.doubts + in_effects.doubts
     return Choice(in_effects.marginal, in_effects.top, tilt, doubts, in_time.nodes, in_effects.level)
+
+
+def over_posterior(choice: Choice, root: Array, measure: Measure, rng: np.random.Generator) -> Choice:
+    """Where the posterior is wide, a tilt may not hold over it. Go finer until it does, at a few mirrored draws."""
+    top, steps = choice.top, rng.standard_normal((PROBES, len(root))) @ root.T
+    points = top.point + np.r_[0 * steps[:1], steps, -steps]
+    fine = choice.marginal.at_level(min(max(choice.level, choice.marginal.level + 1), LEVELS - 1))
+    exact = np.array([fine.settle(point, fine.settle(point, top)).slope for point in points])
+    while True:
+        marginal = choice.marginal
+        errors = exact - [marginal.evaluate(point, choice.top).slope for point in points]
+        ahead, behind = np.split(errors[1:] - errors[0], 2)
+        # What differs between the sides is an error of the curvature, which changes an SD by half as much.
+        missed = (ahead + behind).mean(axis=0) / 2, (ahead - behind).sum(axis=0) / (4 * np.sqrt(PROBES))
+        if max(map(measure, missed)) <= 1.5 * AGREEMENT or marginal.level >= fine.level:
+            return replace(choice, doubts=(*choice.doubts, *missed))
+        finer = marginal.at_level(marginal.level + 1)
+        top = finer.settle(top.point, choice.top).checked()
+        choice = replace(choice, marginal=finer, top=top, tilt=choice.tilt + choice.top.slope - top.slope)
 
 
 def _settled(ladder: Iterable[Marginal], top: Evaluation) -> Iterator[Rung]:

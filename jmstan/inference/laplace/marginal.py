@@ -16,8 +16,9 @@ from jmstan.inference.laplace.markers import enters_by_sums, signals_of
 from jmstan.inference.laplace.rules import Rule, rule_for
 from jmstan.inference.posterior import Posterior
 from jmstan.support.arrays import Array, Parameters
+from jmstan.support.errors import EngineError
 
-MOST_CELLS = 8 * BLOCK_CELLS
+MOST_CELLS = 3 * BLOCK_CELLS
 KEPT_CELLS = 150_000_000  # while a Cox model's jumps are found
 JUMP_STEPS, JUMP_TOLERANCE = 30, 0.03  # in SDs
 SETTLING_STEPS, SETTLED = 12, 0.5  # in a subject's SDs
@@ -31,6 +32,7 @@ class Evaluation:
     means: Array  # of the subjects' effects
     jumps: Mapping[int, Array]  # of each Cox baseline, by its cause's place
     stand_in: StandIn
+    bonus: float = 0.0  # what integrating over the jumps adds to the height at their maximum; not in `slope`
     # Only after adapting:
     information: Array = field(default_factory=lambda: np.empty(0))  # the outer product of the subjects' scores
     covariances: Array = field(default_factory=lambda: np.empty(0))
@@ -39,6 +41,11 @@ class Evaluation:
     @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.height) and np.isfinite(self.slope).all() and np.isfinite(self.information).all())
+
+    def checked(self) -> Evaluation:
+        if not self.is_finite:
+            raise EngineError('The marginal density overflows. Check the data for wild values, or use method="nuts".')
+        return self
 
 
 @dataclass(frozen=True)
@@ -119,7 +126,7 @@ class Marginal:
 
         if self.cox and (self.layout.rows + 3 * size) * len(self.rule) <= KEPT_CELLS:
             integrand = cache(integrand)
-        jumps = self._profile(integrand, near.jumps)
+        jumps, bonus = self._profile(integrand, near.jumps)
         weights, names = self.time_weights(jumps), self.posterior.table.names
         height = position.log_prior + sum(cox.log_density(jumps[place]) for place, cox in self.cox.items())
         total, outer, kept = np.zeros(len(names)), np.zeros((len(names), len(names))), []
@@ -134,23 +141,26 @@ class Marginal:
             kept.append((part.mean, *(part.covariance, part.miss, *vars(part.stand_in).values()) * adapts))
         means, *rest = map(np.concatenate, zip(*kept, strict=True))
         jacobian = position.jacobian[np.argsort([blocks[0].places[name] for name in names])]
-        found = Evaluation(point, height, position.prior_slope + total @ jacobian, means[:size], jumps, near.stand_in)
+        found = Evaluation(
+            point, height, position.prior_slope + total @ jacobian, means[:size], jumps, near.stand_in, bonus
+        )
         if not adapts:
             return found
         covariances, miss, *stand_in = rest
         adapted = replace(found, stand_in=StandIn(*stand_in), miss=float(np.quantile(miss, 0.99)))
         return replace(adapted, information=jacobian.T @ outer @ jacobian, covariances=covariances[:size])
 
-    def _profile(self, integrand: Callable[[int], Integrand], jumps: Mapping[int, Array]) -> Mapping[int, Array]:
-        """The Cox baselines' most probable jumps, by EM."""
+    def _profile(
+        self, integrand: Callable[[int], Integrand], jumps: Mapping[int, Array]
+    ) -> tuple[Mapping[int, Array], float]:
+        """The Cox baselines' most probable jumps, by EM, and their bonus."""
+        moments: dict[int, Array] = {}
         for _ in range(JUMP_STEPS if jumps else 0):
             weights = self.time_weights(jumps)
-            expected = [integrand(number).expected_hazards(weights) for number in range(len(self.layout.blocks))]
-            before = jumps
-            jumps = {k: cox.maximum(np.concatenate([part[k] for part in expected])) for k, cox in self.cox.items()}
-            if (
-                not sum(cox.shape @ np.log(jumps[k] / before[k]) ** 2 for k, cox in self.cox.items())
-                > JUMP_TOLERANCE**2
-            ):
+            parts = [integrand(number).hazard_moments(weights) for number in range(len(self.layout.blocks))]
+            moments = {k: np.concatenate([part[k] for part in parts], axis=1) for k in jumps}
+            before, jumps = jumps, {k: cox.maximum(moments[k][0]) for k, cox in self.cox.items()}
+            moved = sum(cox.shape @ np.log(jumps[k] / before[k]) ** 2 for k, cox in self.cox.items())
+            if not moved > JUMP_TOLERANCE**2:
                 break
-        return jumps
+        return jumps, sum(cox.bonus(jumps[k], moments[k][1]) for k, cox in self.cox.items())

@@ -99,7 +99,7 @@ def _linear_parts(signal: Signal, parameters: Parameters, effects: Array) -> lis
     if isinstance(signal, LinearSignal):
         return [(signal, None)]
     parts = [part.take(signal.subject, signal.subject) for part in signal.parts]
-    values = [part.evaluate(parameters, effects[..., None]) for part in parts]
+    values = [part.evaluate(parameters, effects[..., None])[signal.subject] for part in signal.parts]
     slopes = signal.curve.gradient(signal.times[:, None], values)
     return [(part, np.einsum("mkg,mg->mk", x, signal.weights)) for part, x in zip(parts, slopes, strict=True)]
 
