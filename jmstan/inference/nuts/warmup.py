@@ -104,7 +104,7 @@ class Sampler:
                 del run  # the rest of it is as large again
                 if check_nodes and Integrals(posterior, tuning.nodes, tuning.guide).error(parameters, effects) > ROUGH:
                     raise EngineError(f"The hazard is too steep to integrate with {tuning.nodes} nodes.")
-                varies_sd = number > 0 and not posterior.all_gaussian and (posterior.has_curves or not careful)
+                varies_sd = number > 0 and posterior.spreads_vary and (posterior.has_curves or not careful)
                 hessians = (CURVE_HESSIANS if posterior.has_curves else SD_HESSIANS) if varies_sd else MEAN_HESSIANS
                 refined = refine(target, tuning.whitening, positions, varies_sd, tuning.speed_up, hessians)
             dependence = np.inf if careful else refined.dependence
