@@ -110,7 +110,7 @@ def compare(fits: Mapping[str, Result], by: str = "prognosis") -> pd.DataFrame:
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise InputError('compare takes two or more fits by name, as in {"normal": first, "robust": second}.')
     cohorts = [next(parts_of(fit)).training() for fit in fits.values()]
-    data = set(map(_modelled, cohorts))
+    data = {_modelled(fit.frozen.spaced(cohort)) for fit, cohort in zip(fits.values(), cohorts, strict=True)}
     if len(data) > 1:
         raise InputError(
             f"{listing(fits)} do not model the same data. Their subjects, markers, transformations, visits used, "
