@@ -4,7 +4,7 @@ READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
 .PHONY: demo test test-slow lint bench bench-all collection notebooks study calibration delayed-entry curves held-out \
-	drift drift-calibration verdict censoring evaluation calculator
+	drift drift-calibration verdict censoring evaluation calculator imputation
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -59,6 +59,9 @@ verdict: $(READY_DEV)
 
 censoring: $(READY_DEV)
 	$(BIN)/python -m studies.censoring
+
+imputation: $(READY_DEV)
+	$(BIN)/python studies/imputation.py
 
 drift: $(READY_DEV)
 	$(BIN)/python studies/drift.py
