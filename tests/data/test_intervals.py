@@ -126,3 +126,17 @@ def test_simulated_bounds_hold_the_time_that_an_exact_model_draws(outcome):
     expected = np.maximum(exact["T"], 1) if "left" in outcome else after
     np.testing.assert_array_equal([rows.stop, rows.cause], [expected, exact.d])
     assert rows.has_intervals and (rows.survived <= exact["T"]).all()
+
+
+def test_without_an_association_the_weibull_is_survregs():
+    """From `python -m studies.intervals`, with survival's survreg."""
+    visits, subjects = jm.datasets.pbc()
+    start = np.floor(subjects.years / 2) * 2
+    subjects = subjects.assign(
+        lo=subjects.years.mask(subjects.death == 1, start), hi=(start + 2).where(subjects.death == 1)
+    )
+    names = ["baseline.log_rate", "event.trt", "event.age", "baseline.shape"]
+    ours = model(terms="trt + age").fit(visits, subjects, seed=1, chains=2).summary().loc[names]
+    mean, sd = np.array([[-5.281, -0.158, 0.046, 1.164], [0.511, 0.173, 0.008, 0.098]])
+    np.testing.assert_allclose((ours["mean"] - mean) / sd, 0, atol=0.15)
+    np.testing.assert_allclose(ours.sd, sd, rtol=0.12)
