@@ -1,4 +1,4 @@
-"""What a spline association, intervals and a subject's own variability cost, each beside the plain model."""
+"""What a spline association, intervals, own variability, centres and late entry cost, each beside the plain model."""
 
 from dataclasses import replace
 
@@ -17,12 +17,18 @@ TRUTH |= {"event.x": 0.5, "event.value(y)": 1.3, "baseline.log_rate": -5.0, "bas
 CONSTANT = {"y.sigma": 0.35}
 VARYING = {"y.log_sigma.Intercept": -1.2, "sd(y.log_sigma.Intercept)": 0.45, "event.variability(y)": 0.5}
 VARYING |= {"cor(y.Intercept, y.log_sigma.Intercept)": 0.2, "cor(y.t, y.log_sigma.Intercept)": 0.3}
+CENTRES, BETWEEN_CENTRES = 30, {"sd(y.Intercept | site)": 0.3, "sd(event.Intercept | site)": 0.3}
+LATEST_ENTRY = 8
 PLAIN = jm.JointModel(LINE, f"{EXACT} + value(y)", "t")
+LATE = replace(PLAIN, event="Surv(entry, years, died) ~ x + value(y)")
 MODELS = {
     "plain": PLAIN,
     "spline association": replace(PLAIN, event=f"{EXACT} + ns(value(y), 3)"),
     "intervals": replace(PLAIN, event='Surv(lo, hi, type = "interval2") ~ x + value(y)'),
     "variability": jm.JointModel(jm.Marker(LINE, sigma="1 + (1 | id)"), f"{EXACT} + value(y) + variability(y)", "t"),
+    "centres": jm.JointModel(f"{LINE} + (1 | site)", f"{EXACT} + value(y) + (1 | site)", "t"),
+    "late entry, conditional": replace(LATE, entry="conditional"),
+    "late entry": LATE,
 }
 
 
@@ -34,7 +40,14 @@ def fit(name, seed):
     model, rng = MODELS[name], np.random.default_rng([seed, 1])
     source, truth = PLAIN if model.causes[0].functions else model, VARYING if model.has_variability else CONSTANT
     subjects, follow_up = pd.DataFrame({"x": rng.normal(size=SUBJECTS)}), rng.uniform(2, 14, SUBJECTS)
-    tables = jm.simulate(source, TRUTH | truth, subjects=subjects, times=range(14), follow_up=follow_up, seed=seed)
+    times = range(14)
+    if model.centre_columns:
+        truth, subjects["site"] = truth | BETWEEN_CENTRES, (CENTRES * rng.random(SUBJECTS) ** 1.5).astype(int)
+    if model.causes[0].entry:
+        subjects = subjects.assign(id=range(SUBJECTS), entry=rng.uniform(0, LATEST_ENTRY, SUBJECTS))
+        times = subjects.merge(pd.DataFrame({"t": range(8)}), how="cross").eval("t = t + entry")[["id", "t"]]
+        follow_up = subjects.entry + 8
+    tables = jm.simulate(source, TRUTH | truth, subjects=subjects, times=times, follow_up=follow_up, seed=seed)
     fitted, seconds = timed(
         lambda: model.fit(*tables, seed=seed, draws=1000, cores=1, require_convergence=False, progress=False)
     )

@@ -17,12 +17,13 @@ from tests.kinds import KINDS
 
 RESULTS = Path(os.environ.get("JMSTAN_RESULTS", Path(__file__).parents[1] / "results")) / "recovery"
 SUBJECTS = 300
-STUDIED = ("offsets", "a spline of the value, and a change", "intervals", "variability")
+STUDIED = ("offsets", "a spline of the value, and a change", "intervals", "variability", "centres")
 
 
 def cohort(name, seed):
     kind = KINDS[name]
-    return jm.simulate(kind.source, kind.truth, **kind.plan(SUBJECTS, seed), seed=seed)
+    truth = {key: value for key, value in kind.truth.items() if ".site[" not in key}  # each cohort has new centres
+    return jm.simulate(kind.source, truth, **kind.plan(SUBJECTS, seed), seed=seed)
 
 
 def recovery(name, count):
