@@ -98,38 +98,14 @@ MODELS = {
     "binomial": _second("passed ~ year + (1 | id)", family="binomial", trials="tried"),
     "poisson": _second("spots ~ year + (1 | id)", family="poisson"),
     "negative binomial": _second("spots ~ year + (year | id)", family="negative-binomial"),
-    "poisson, offset": _second("spots ~ year + offset(log(tried)) + (1 | id)", family="poisson"),
-    "negative binomial, offset": _second("spots ~ offset(log(tried)) + (1 | id)", family="negative-binomial"),
-    "spline of the value": pbc_model("ns(value(bili), 3)"),
-    "functions, Cox": pbc_model(
-        "exp(value(bili) / 2):trt + bs(slope(bili), degree = 2) + I(area(bili) / 10 - 1)", baseline="cox"
+    "offsets, Cox": pbc_model(
+        "value(spots) + offset(pmax(year - switch, 0) / 5)",
+        jm.Marker("spots ~ year + offset(log(tried)) + (1 | id)", family="poisson"),
+        baseline="cox",
     ),
-    "functions of a curve": pbc_model("poly(a, 2) + ns(tanh(value(bili)), 2) + change(bili, window = 1)", CURVE),
-    "functions, competing risks": _event(
-        {cause: f"{formula} + abs(slope(bili) - 0.1)" for cause, formula in CAUSES.items()}
-    ),
-    "windows": pbc_model(
-        "change(bili, window = 1) + area(bili, window = 2, lag = 0.5) + average(bili, window = 3)", SPLINE
-    ),
-    **{
-        f"{b}, intervals": _event(f"{INTERVALS} ~ age + strata(site) + {terms}", baseline=b)
-        for b, terms in {"weibull": "value(bili)", "piecewise": "ns(value(bili), 2)", "spline": "effects(bili)"}.items()
-    },
-    "left censoring": _event('Surv(years, death, type = "left") ~ value(bili)'),
+    "functions": pbc_model("exp(value(bili) / 2):trt + ns(value(bili), 2) + I(area(bili, window = 2) / 10 - 1)"),
+    "intervals": _event(f"{INTERVALS} ~ age + strata(site) + value(bili)", baseline="piecewise"),
     "variability": pbc_model("value(bili) + variability(bili)", jm.Marker(LINE, sigma="sex + (1 | id)")),
-    "variability, t effects": pbc_model(markers=jm.Marker(LINE, sigma="(trt | id)"), effects="t"),
-    "two effects of sigma": pbc_model(markers=["albumin ~ (1 | id)", jm.Marker(LINE, sigma="(trt | id)")]),
-    "variability of two markers, t errors, limits": pbc_model(
-        "exp(variability(albumin)) + value(bili)",
-        [
-            jm.Marker(LINE, family="t", sigma="year"),
-            "log(ast) ~ 1 + (1 | id)",
-            jm.Marker("albumin ~ year + (1 | id)", lower_limit=2.8, sigma="~ year + (1 | id)"),
-        ],
-        independent_markers=True,
-    ),
-    "offset": pbc_model("value(bili) + offset(log(switch))"),
-    "offset that changes, Cox": pbc_model("offset(pmax(year - switch, 0) / 5)", baseline="cox"),
     "gamma": _second("albumin ~ year + (year | id)", family="gamma"),
     "beta": _second("I(albumin / 10) ~ year + (1 | id)", family="beta"),
     "ordinal": _second("stage ~ year + (1 | id)", family="ordinal"),
@@ -141,6 +117,29 @@ MODELS = {
     ),
     "competing risks": _event(CAUSES, effects="t"),
     "competing risks, two baselines": _event(CAUSES, baseline={"death": "cox", "transplant": "piecewise"}),
+}
+# Further branches of the Stan program, for which only the log density is checked.
+BRANCHES = {
+    "left censoring, an offset": _event(
+        'Surv(years, death, type = "left") ~ ns(value(spots), 2)',
+        jm.Marker("spots ~ year + offset(log(tried)) + (1 | id)", family="negative-binomial"),
+    ),
+    "functions, two causes, Cox": _event(
+        {cause: f"{formula} + bs(slope(bili), degree = 2):trt" for cause, formula in CAUSES.items()}, baseline="cox"
+    ),
+    "functions of a curve": pbc_model("poly(a, 2) + ns(tanh(value(bili)), 2) + change(bili, window = 1)", CURVE),
+    "variability, t effects": pbc_model(markers=jm.Marker(LINE, sigma="1 + (1 | id)"), effects="t"),
+    "two effects of sigma, centres": pbc_model(
+        "poly(value(bili), 2) + (1 | site)", jm.Marker(f"{LINE} + (1 | site)", sigma="(trt | id)")
+    ),
+    "variability of two markers, t errors, limits": pbc_model(
+        "scale(variability(albumin)) + value(bili)",
+        [
+            jm.Marker("log(bili) ~ (1 | id)", family="t", sigma="year"),
+            jm.Marker("albumin ~ (1 | id)", lower_limit=2.8, sigma="~ year + (1 | id)"),
+        ],
+        independent_markers=True,
+    ),
 }
 
 

@@ -18,8 +18,10 @@ from jmstan.stan.engines import make_engine
 from jmstan.stan.engines.base import Nuts
 from jmstan.stan.program import functions_of, stan_source
 from jmstan.support.arrays import stack
-from tests.options import MODELS, tables_for
+from tests import options
+from tests.options import tables_for
 
+MODELS = options.MODELS | options.BRANCHES
 NODES = 7
 LAWS = {
     "normal": stats.norm,
