@@ -6,9 +6,11 @@ from typing import Protocol, Self
 import numpy as np
 
 from jmstan.model.likelihood import Likelihood
+from jmstan.model.signals import LinearSignal
 from jmstan.support.arrays import Array, Parameters, by_draws, count_draws
 
 CELLS = 800_000
+MANY_EFFECTS = 10
 DF = 4  # of the t distributions that particles come from
 # A seed gives all subjects the same numbers, so that a risk does not depend on the batch. Whatever is summed over
 # subjects needs a generator, which gives each its own: shared errors would add up.
@@ -41,9 +43,17 @@ def count_effects(likelihood: Likelihood) -> int:
     return len(likelihood.distribution) + sum(map(len, likelihood.drifts))
 
 
+def has_many_effects(likelihood: Likelihood) -> bool:
+    """Too many for a mixture of t distributions, so that their Gaussian part is worked out for each draw."""
+    has_one_mode = not has_heavy_tails(likelihood) and all(
+        isinstance(marker.signal, LinearSignal) and not marker.log_sigma for marker in likelihood.markers
+    )
+    return bool(likelihood.drifts) or (has_one_mode and len(likelihood.distribution) >= MANY_EFFECTS)
+
+
 def rows_at_once(likelihood: Likelihood) -> Array:
-    """By subject: the rows that a chunk holds for each particle. With paths, visits are taken a subject at a time."""
-    return likelihood.rows * (not likelihood.drifts) + 2 * count_effects(likelihood)
+    """By subject: the rows that a chunk holds for each particle. With many effects, visits are taken a subject at a time."""
+    return likelihood.rows * (not has_many_effects(likelihood)) + 2 * count_effects(likelihood)
 
 
 def has_heavy_tails(likelihood: Likelihood) -> bool:

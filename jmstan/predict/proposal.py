@@ -17,7 +17,7 @@ from jmstan.components.mixing import mixing_scale
 from jmstan.model.approximation import Averaged
 from jmstan.model.likelihood import Likelihood, MarkerTerm
 from jmstan.model.modes import find_modes, log_joint_at, scoring_system, solve
-from jmstan.predict.particles import DF, Randomness, Sampler, has_heavy_tails, in_parts
+from jmstan.predict.particles import DF, Randomness, Sampler, has_heavy_tails, has_many_effects, in_parts
 from jmstan.predict.paths.sampler import PathSampler
 from jmstan.support.arrays import Array, Parameters, stack
 
@@ -111,7 +111,7 @@ class Proposal:
 
 def propose(likelihood: Likelihood, parameters: Parameters) -> Sampler:
     """`parameters` is one draw: the posterior mean."""
-    if likelihood.drifts:
+    if has_many_effects(likelihood):
         return PathSampler.of(likelihood, parameters)
     size, width, heavy = likelihood.size, len(likelihood.distribution), has_heavy_tails(likelihood)
     found = [find_modes(likelihood, parameters, start) for start in _starts(likelihood, parameters, heavy)]

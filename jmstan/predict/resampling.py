@@ -22,7 +22,7 @@ from jmstan.predict.proposal import propose
 from jmstan.support.arrays import Array, Parameters, average_draws, count_draws, select_draws
 
 # Each effort is a multiple of the asked draws, and the particles for each draw.
-EFFORTS = ((1, 16), (1, 64), (4, 256))
+EFFORTS = ((1, 16), (1, 64), (4, 64), (4, 256))
 LEAST_CENTRES = 8
 NODES = (3, 6, 12, 24, 48)
 QUADRATURE_ERROR = 2e-4

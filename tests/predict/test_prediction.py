@@ -59,6 +59,16 @@ def test_risk_matches_the_grid_within_its_monte_carlo_error(fixed_fit, name):
             assert weight[risks < value - 1e-3].sum() - 0.03 < level_asked < weight[risks <= value + 1e-3].sum() + 0.03
 
 
+@pytest.mark.parametrize("name", ["none", "steady", "a ridge"])
+def test_the_sampler_for_many_effects_matches_the_grid(normal_fit, name, monkeypatch):
+    monkeypatch.setattr("jmstan.predict.particles.MANY_EFFECTS", 2)
+    fit = with_parameters(normal_fit, {})
+    p, row = brute_force.draw_of(fit), fit.predict(history(name), NEW, landmark=4, horizon=5).iloc[0]
+    level, slope, weight = on_the_grid(p, name)
+    risks = brute_force.risks(p, level, slope, brute_force.offset_of(p, NEW), 4, 5)
+    assert row.risk == pytest.approx((weight * risks).sum(), abs=3 * row.mcse + 2e-4)
+
+
 def test_the_two_modes_history_has_two_modes(robust_fit):
     p = brute_force.draw_of(with_parameters(robust_fit, {"effects.df": 3.0, "bili.sigma": 0.1}))
     _level, slope, weight = on_the_grid(p, "two modes")

@@ -101,7 +101,7 @@ class PathSampler:
         return effects
 
     def _blank(self, particles: int, draws: int, spare: int = 0) -> Array:
-        return np.zeros((len(self.subjects), self.drifts[-1].effects.stop + spare, particles, draws))
+        return np.zeros((len(self.subjects), self.ordinary + sum(map(len, self.drifts)) + spare, particles, draws))
 
     def _noise(self, particles: int, draws: int, source: Randomness) -> Array:
         """A standard normal for each effect and path value, and last those that make a t."""
