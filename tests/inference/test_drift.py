@@ -176,6 +176,16 @@ def test_the_fast_program_is_exported_and_runs(tmp_path):
     assert np.isfinite(program.log_prob_grad(program.unconstrain(tmp_path / "inits.json"))[1]).all()
 
 
+def test_the_rough_fit_of_a_binary_marker_with_long_runs_stays_near_the_truth():
+    model = jm.JointModel(jm.Marker(f"{LINE} + drift(knots = 10, range = 8)", family="bernoulli"), EVENT, "t")
+    truth = {"y.Intercept": -6, "y.t": 0.2, "sd(y.Intercept)": 3, "y.drift": 2.5, "event.value(y)": 0.2}
+    truth |= {"baseline.log_rate": -3, "baseline.shape": 1}
+    tables = jm.simulate(model, truth, subjects=100, times=np.arange(0, 10, 0.15), follow_up=10, seed=1)
+    found = posterior_of(model, *tables).pilot.parameters
+    for name in ("y.Intercept", "y.drift", "sd(y.Intercept)"):
+        assert 0.5 < found[name].item() / truth[name] < 1.5, name
+
+
 def test_without_a_transient_the_answer_does_not_depend_on_repeats():
     visits, subjects = cohort(30, 8)
     model, window = model_with("drift(knots = 2)", errors="t"), {"landmark": 2, "horizon": 1, "draws": 16}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from jmstan.components.parameter import Parameter
 from jmstan.inference.drift.sums import Sums, WorkingModel
@@ -14,7 +14,10 @@ from jmstan.model.likelihood import Likelihood, MarkerTerm
 from jmstan.support.arrays import Array, Parameters, spread, stack
 
 MOST_SUBJECTS = 1000  # on whom the parameters are estimated
-ROUNDS = 4  # of linearising a marker that is not Gaussian
+# For a marker that is not Gaussian: rounds until omega changes by this share, and updates of the stand-in in each.
+ROUNDS, SETTLED, UPDATES = 12, 0.02, 4
+POINTS = 9
+STRIDE = 0.7  # the most that a log parameter moves in a round, as a discrete marker's stand-in holds only nearby
 STEPS = 40
 LOG_SD = 1.0  # of a lognormal prior around each start, which keeps the mode off the bounds
 DIFFERENCE = 3e-3
@@ -44,32 +47,52 @@ def run_drift_pilot(
     means = np.hstack([effects[:, term.signal.effects], np.zeros((likelihood.size, len(drift)))])
     some, variance = spread(likelihood.size, MOST_SUBJECTS), np.zeros(len(term.time))
     is_exact = term.family.is_gaussian and not term.data.censoring.any()
-    for _ in range(1 if is_exact else ROUNDS):
-        model = _linearised(term, parameters, means, variance)
-        kept = np.isin(term.data.subject, some)
+    model = _linearised(term, parameters, means, variance)
+    for done in range(1 if is_exact else ROUNDS):
+        kept, before = np.isin(term.data.subject, some), parameters[drift.name].item()
         part = WorkingModel(term.subset(some), len(some), model.alpha, model.residual[kept], model.weight[kept])
         marginal = _Marginal(likelihood, drift, part, rows, lru_cache(4)(part.sums))
-        parameters = marginal.mode(parameters)
-        sums, prior = model.sums(*marginal.correlation(parameters)), marginal.prior(parameters)
-        tau = marginal.tau(parameters)
-        covariance = np.linalg.inv(tau * sums.own + prior)
-        response = covariance @ (tau * sums.scores)
-        change = _best_change(tau * (sums.pooled - np.tensordot(sums.scores, response, ((0, 1), (0, 1)))))
-        parameters |= dict(zip(term.signal.coefficients, (model.alpha + change)[:, None], strict=True))
-        means, roots = response @ np.r_[1, -change], np.linalg.cholesky(covariance)
-        if not is_exact:
-            variance = ((model.by_subject @ roots.reshape(-1, len(prior))) ** 2).sum(axis=1)
-    model = _linearised(term, parameters, means, variance)
+        parameters = marginal.mode(parameters, np.inf if term.family.is_additive else STRIDE * bool(done))
+        prior, tau = marginal.prior(parameters), marginal.tau(parameters)
+        for _ in range(1 if is_exact else UPDATES):
+            sums = model.sums(*marginal.correlation(parameters))
+            covariance = np.linalg.inv(tau * sums.own + prior)
+            response = covariance @ (tau * sums.scores)
+            change = _best_change(tau * (sums.pooled - np.tensordot(sums.scores, response, ((0, 1), (0, 1)))))
+            parameters |= dict(zip(term.signal.coefficients, (model.alpha + change)[:, None], strict=True))
+            means, roots = response @ np.r_[1, -change], np.linalg.cholesky(covariance)
+            if not is_exact:
+                variance = ((model.by_subject @ roots.reshape(-1, len(prior))) ** 2).sum(axis=1)
+            model = _halfway(model, _linearised(term, parameters, means, variance))
+        if done and abs(parameters[drift.name].item() / before - 1) < SETTLED:
+            break
     return DriftPilot(drift, model, parameters, prior, means, roots, marginal.doubt(parameters))
 
 
 def _linearised(term: MarkerTerm, parameters: Parameters, effects: Array, variance: Array) -> WorkingModel:
+    """With each visit's score and information averaged over its trajectory's `variance`, as in a variational fit.
+
+    Taken at the mean alone, a long run of equal binary values would have neither, and the fit would run off.
+    """
     alpha, family = stack(parameters, term.signal.coefficients)[:, 0], term.family
     model = WorkingModel(term, len(effects), alpha, np.zeros(len(term.time)), np.ones(len(term.time)))
     own = model.by_subject @ effects.ravel()
-    residual, weight = family.working(term.data, model.signal.fixed @ alpha + own, parameters, variance)
-    scale = family.get("sigma", parameters) ** 2 if family.is_additive else 1.0
-    return replace(model, residual=residual + own, weight=weight * scale)
+    mean = model.signal.fixed @ alpha + own
+    if family.is_additive:
+        residual, weight = family.working(term.data, mean, parameters, variance)
+        return replace(model, residual=residual + own, weight=weight * family.get("sigma", parameters) ** 2)
+    scores, masses = special.roots_hermitenorm(POINTS)
+    residuals, weights = np.stack(
+        [family.working(term.data, mean + z * np.sqrt(variance), parameters) for z in scores], 1
+    )
+    weight = masses @ weights
+    return replace(model, residual=masses @ (residuals * weights) / weight + own, weight=weight / masses.sum())
+
+
+def _halfway(old: WorkingModel, new: WorkingModel) -> WorkingModel:
+    """Between two stand-ins for the same visits. Whole steps overshoot where the information is small."""
+    moved, weight = old.residual + old.signal.fixed @ (old.alpha - new.alpha), old.weight + new.weight
+    return replace(new, residual=(old.weight * moved + new.weight * new.residual) / weight, weight=weight / 2)
 
 
 def _best_change(products: Array) -> Array:
@@ -129,7 +152,8 @@ class _Marginal:
         log_roots = np.log(np.diagonal(root, axis1=1, axis2=2)[:, :width]).sum()
         return float((log_determinant - squares) / 2 - log_roots - sums.log_scale)
 
-    def mode(self, start: Parameters) -> dict[str, Array]:
+    def mode(self, start: Parameters, stride: float) -> dict[str, Array]:
+        """Within `stride` of the start, on the log scale."""
         rows = [self.rows[name] for name in self.names]
         centre = np.log([np.clip(row.start, row.lower, row.upper) for row in rows])
 
@@ -144,6 +168,9 @@ class _Marginal:
             np.clip(np.exp(np.add.outer([-7, 4], centre)), *np.transpose([[r.lower, r.upper] for r in rows]))
         )
         first = np.clip(np.log(stack(start, self.names)[:, 0]), lower, upper)
+        lower, upper = np.maximum(lower, first - stride), np.minimum(upper, first + stride)
+        if not stride:
+            return at(first)
         # Some are known a hundred times better than others, so each moves in units of its own curvature.
         height, steps = loss(first), np.eye(len(first)) * DIFFERENCE
         unit = np.sqrt(
