@@ -4,7 +4,7 @@ READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
 .PHONY: demo test test-slow lint bench bench-all collection notebooks study calibration delayed-entry curves held-out \
-	drift drift-calibration verdict censoring evaluation calculator imputation
+	drift drift-calibration verdict censoring evaluation calculator imputation shrinkage
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -62,6 +62,9 @@ censoring: $(READY_DEV)
 
 imputation: $(READY_DEV)
 	$(BIN)/python studies/imputation.py
+
+shrinkage: $(READY_DEV)
+	$(BIN)/python studies/shrinkage.py
 
 drift: $(READY_DEV)
 	$(BIN)/python studies/drift.py

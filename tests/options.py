@@ -67,6 +67,7 @@ MODELS = {
     **{f"{b}, murawska priors": pbc_model("effects(bili)", baseline=b, priors="murawska") for b in BASELINES},
     "centres": pbc_model("value(bili) + area(bili) + (1 | site)", f"{LINE} + (1 | site)"),
     "centres, Cox, t": pbc_model("value(bili) + (1 | site)", f"{LINE} + (1 | site)", baseline="cox", errors="t"),
+    "ridge": pbc_model("value(bili) + slope(bili) + value(bili):trt", priors={"associations": "ridge(1)"}),
     "asar priors": pbc_model(priors="asar", effects="t", errors="t"),
     "own priors": pbc_model(
         errors="t",

@@ -23,6 +23,7 @@ ARGUMENTS = {
     "inv_gamma": ("shape", "scale"),
     "exponential": ("rate",),
     "uniform": ("lower", "upper"),
+    "ridge": ("scale",),
     "lkj": ("shape",),
     "inv_wishart": ("df", "scale"),
     "gamma_process": ("confidence", "increment"),

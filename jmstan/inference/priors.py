@@ -7,7 +7,7 @@ from math import isfinite
 import numpy as np
 
 from jmstan.components.effects import EffectsDistribution
-from jmstan.components.parameter import Parameter
+from jmstan.components.parameter import Parameter, positive
 from jmstan.components.priors import Prior, parse_prior, parse_priors
 from jmstan.data.cohort import Cohort
 from jmstan.model.frozen import FrozenModel
@@ -40,7 +40,7 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
     distribution, cox = frozen.effects, [hazard for hazard in frozen.hazards if hazard.baseline.has_jumps]
     open_rows = [row for row in defaults if not row.fixed and row.role not in ("spline", "centre")]
     valid = [name for row in open_rows for name in _aliases(row)] + [f"{hazard.prefix}.increments" for hazard in cox]
-    check_names("prior name", overrides, dict.fromkeys([*valid, "covariance", "preset"]))
+    check_names("prior name", overrides, dict.fromkeys([*valid, "covariance", "associations", "preset"]))
 
     chosen = {row.name: next((overrides[a] for a in _aliases(row) if a in overrides), None) for row in open_rows}
     wishart = _wishart(
@@ -52,6 +52,11 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
         prior = (chosen[row.name] or by_role.get(row.role)) if row.name in chosen else None
         default = row.prior or Prior("normal", (float(centre), 2.5 * row.unit))
         rows[row.name] = replace(row, prior=default) if prior is None else _with_prior(row, prior)
+    for hazard in frozen.hazards if "associations" in overrides else ():
+        free = [name for name in hazard.association_coefficients if not chosen[name]]
+        rows = _with_ridge(
+            rows, free, hazard, overrides["associations"], (cohort.follow_up.cause == hazard.number).sum()
+        )
     described = {name: _describe(row) for name, row in rows.items() if not row.fixed and row.role != "centre"}
     _set_covariance_priors(rows, described, distribution, wishart, chosen)
 
@@ -66,6 +71,26 @@ def build_table(frozen: FrozenModel, cohort: Cohort, defaults: Sequence[Paramete
     return ParameterTable(
         tuple(sorted(rows.values(), key=lambda row: row.fixed)), distribution, wishart, processes, described
     )
+
+
+def _with_ridge(
+    rows: dict[str, Parameter], names: list[str], hazard: Hazard, prior: Prior, events: int
+) -> dict[str, Parameter]:
+    """The named coefficients, each per SD of its association, share a normal prior whose scale is estimated."""
+    if prior.family != "ridge":
+        raise InputError(f"associations takes ridge(scale), not {prior}. Give other priors by a coefficient's name.")
+    if len(names) < 2:
+        raise InputError(f"{prior} needs two or more associations in the formula of {hazard.cause.name}.")
+    scale = positive(f"{hazard.cause.name}.shrinkage", "smoothing", 0.3, Prior("normal", (0.0, *prior.arguments)))
+    result = {}
+    for name, row in rows.items():
+        if name in names:
+            result[scale.name], centring = scale, {key: weight / row.unit for key, weight in row.centring.items()}
+            row = replace(
+                row, centring=centring, unit=1.0, shrunk_by=scale.name, information=events / 2, prior_is_centred=True
+            )
+        result[name] = row
+    return result
 
 
 def with_own_priors(frozen: FrozenModel, rows: Sequence[Parameter]) -> set[str]:
@@ -85,7 +110,7 @@ def _aliases(row: Parameter) -> list[str]:
 
 def _describe(row: Parameter) -> str:
     if row.shrunk_by:
-        return f"curvature penalty with scale {row.shrunk_by}"
+        return f"{'curvature penalty' if row.role == 'spline' else 'normal per SD,'} with scale {row.shrunk_by}"
     is_cut = row.prior and row.role != "correlation" and (row.lower, row.upper) != row.prior.support
     is_centred = row.prior_is_centred and len(row.centring) > 1
     return f"{row.prior}{f' on ({row.lower:g}, {row.upper:g})' if is_cut else ''}{', centred' * is_centred}"
@@ -95,7 +120,9 @@ def _with_prior(row: Parameter, prior: Prior) -> Parameter:
     if prior.family == "gamma_process" and row.role == "piece":
         confidence, increment = prior.arguments
         prior = Prior("gamma", (confidence * increment, confidence * row.exposure), "exp")
-    if prior.family in ("gamma_process", "inv_wishart") or (prior.family == "lkj" and row.role != "correlation"):
+    if prior.family in ("gamma_process", "inv_wishart", "ridge") or (
+        prior.family == "lkj" and row.role != "correlation"
+    ):
         raise InputError(f"The prior {prior} does not apply to {row.name}.")
     natural = (1.0, np.inf) if row.role == "df" and prior.family == "uniform" else (row.lower, row.upper)
     if row.role == "range" and prior.family == "uniform":

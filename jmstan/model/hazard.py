@@ -39,6 +39,11 @@ class Hazard:
     def coefficients(self) -> tuple[str, ...]:
         return tuple(f"{self.cause.name}.{name}" for name in self.design.names[1:])
 
+    @property
+    def association_coefficients(self) -> list[str]:
+        columns = zip(self.coefficients, self.design.columns[1:], strict=True)
+        return [name for name, column in columns if any(atom.factor in self.cause.associations for atom in column)]
+
     @cached_property
     def strata(self) -> list[tuple[str, ...]]:
         return list(itertools.product(*(self.design.memory.shapes[str(by)].levels for by in self.cause.strata)))

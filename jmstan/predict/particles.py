@@ -52,7 +52,7 @@ def has_many_effects(likelihood: Likelihood) -> bool:
 
 
 def rows_at_once(likelihood: Likelihood) -> Array:
-    """By subject: the rows that a chunk holds for each particle. With many effects, visits are taken a subject at a time."""
+    """By subject: a chunk's rows for each particle. With many effects, visits are taken a subject at a time."""
     return likelihood.rows * (not has_many_effects(likelihood)) + 2 * count_effects(likelihood)
 
 

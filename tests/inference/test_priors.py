@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -103,3 +105,15 @@ def test_a_strong_prior_rules_the_posterior(pbc):
 def test_inapplicable_priors_are_refused(priors, message):
     with pytest.raises(jm.InputError, match=message):
         pbc_model(priors=priors).fit(*small_pbc())
+
+
+def test_a_ridge_is_per_sd_and_shares_its_scale():
+    model = pbc_model("value(bili) + slope(bili)", priors={"associations": "ridge(0.5)"})
+    options = {"prior_only": True, "seed": 1}
+    ridge, usual = (each.fit(*small_pbc(), **options).draws.flat for each in (model, replace(model, priors="default")))
+    assert stats.kstest(ridge["event.shrinkage"], stats.halfnorm(0, 0.5).cdf).pvalue > 1e-3
+    for name in ("event.value(bili)", "event.slope(bili)"):
+        per_sd = ridge[name] / (usual[name].std() / 2.5)
+        assert (per_sd / ridge["event.shrinkage"]).std() == pytest.approx(1, abs=0.06)
+    with pytest.raises(jm.InputError, match="two or more associations"):
+        pbc_model(priors={"associations": "ridge(1)"}).check(*small_pbc())

@@ -24,7 +24,7 @@ def draw_prior(table: ParameterTable, count: int, rng: np.random.Generator) -> d
         else:
             drawn[row.name] = _draw(row, rng.random(count))
     # Undo the centring of those rows whose prior describes the centred parameter; they are 0 or finite.
-    centred = np.array([row.prior_is_centred and len(row.centring) > 1 for row in table.rows])
+    centred = np.array([row.prior_is_centred and row.centring not in ({}, {row.name: 1.0}) for row in table.rows])
     theta = np.array(list(drawn.values()))
     weights = table.centring[centred]
     used = ~centred & weights.any(axis=0)
