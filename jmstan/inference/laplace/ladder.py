@@ -6,6 +6,7 @@ use the coarse one, with that difference added: the tilt.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def choose(marginal: Marginal, top: Evaluation, measure: Measure) -> Choice:
     while counts[-1] < MOST_NODES:
         counts.append(min(counts[-1] * 3 // 2 + 1, MOST_NODES))
     # All with the same nodes for the effects, whose error then cancels.
-    timed = (marginal.with_nodes(count, guide) for count in counts)
+    timed = chain([marginal], (marginal.with_nodes(count, guide) for count in counts[1:]))
     in_time = _ascend(((each, each.evaluate(top.point, top)) for each in timed), measure)
     levels = range(min(in_time.marginal.level, LEVELS - 2), LEVELS)
     in_effects = _ascend(_settled(map(in_time.marginal.at_level, levels), in_time.top), measure)

@@ -1,5 +1,6 @@
 """The method "laplace"."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +24,7 @@ from jmstan.support.running import progress_bar
 
 USES_PRIORS = True
 INTEGRATION_ERROR, SHAPE_ERROR = 0.15, 0.15  # the limits
+FEWEST_CENTRES = 6  # the tail that fewer leave lies beyond where the shape error looks
 NEAR = 0.5  # the mode, in SDs
 BONUS_DOUBT = 0.5  # a Cox model's bonus is the first term of a series, whose rest has come to about this share of it
 CLIMBS = 4
@@ -38,16 +40,9 @@ def adapt(model: Specification) -> tuple[Specification, list[str]]:
 def run(
     posterior: Posterior, options: FitOptions, seed: int, known: Parameters, tables: Tables | None
 ) -> tuple[int, Draws, Diagnostics]:
-    rng, nodes = np.random.default_rng(seed), max(hazard.baseline.usual_nodes for hazard in posterior.frozen.hazards)
-    start = posterior.pilot.parameters | {name: value for name, value in known.items() if name in posterior.reported}
+    rng = np.random.default_rng(seed)
     with progress_bar(options.progress, unit=" passes", desc="integrating") as bar, np.errstate(all="ignore"):
-        marginal = Marginal.of(
-            posterior, min(nodes, NODES_BETWEEN_KNOTS) if posterior.drifts else nodes, rng, bar.update
-        )
-        top = marginal.start(posterior.table.unconstrain(start)).checked()
-        check_density(marginal, top)
-        choice, root, scales = _find_mode(*_adapt_coordinates(marginal, top), rng)
-        del marginal, top  # as large as the cohort
+        choice, root, scales = _find_mode(*_start(posterior, known, rng, bar.update), rng)
         gaussian = fit_gaussian(choice.marginal, choice.top, root, choice.tilt, scales, rng)
         draws = draw(choice.marginal, gaussian, options.draws_for(len(posterior.cohort)), rng)
         diagnostics = _check(gaussian, choice, scales)
@@ -58,12 +53,21 @@ def run(
     return seed, draws, diagnostics
 
 
-def _adapt_coordinates(marginal: Marginal, top: Evaluation) -> tuple[Marginal, Evaluation]:
-    size, is_shrunk = len(top.point), any(row.shrunk_by for row in marginal.posterior.table.free)
+def _start(
+    posterior: Posterior, known: Parameters, rng: np.random.Generator, count_pass: Callable[[], object]
+) -> tuple[Marginal, Evaluation]:
+    """Near the mode, with coordinates and nodes in time that suit it."""
+    nodes = max(hazard.baseline.usual_nodes for hazard in posterior.frozen.hazards)
+    nodes = min(nodes, NODES_BETWEEN_KNOTS) if posterior.drifts else nodes
+    marginal = Marginal.of(posterior, nodes, rng, count_pass)
+    start = posterior.pilot.parameters | {name: value for name, value in known.items() if name in posterior.reported}
+    top = marginal.start(posterior.table.unconstrain(start)).checked()
+    check_density(marginal, top)
+    size, is_shrunk = len(top.point), any(row.shrunk_by for row in posterior.table.free)
     for tolerance in (np.sqrt(size), *[NEAR] * is_shrunk):
         top = climb(marginal, top, np.zeros(size), tolerance)[0]
         coordinates, point = marginal.coordinates.adapted(top.point, top.information)
-        marginal = replace(marginal, coordinates=coordinates)
+        marginal = replace(marginal, coordinates=coordinates).with_nodes(nodes, coordinates.at(point).parameters)
         top = marginal.settle(point, top).checked()
     return marginal, top
 
@@ -96,6 +100,13 @@ def _check(gaussian: Gaussian, choice: Choice, scales: Scales) -> Diagnostics:
             integration <= INTEGRATION_ERROR,
             f"the integration error of {moved} is {integration:.2f} SD (limit {INTEGRATION_ERROR})",
         ),
+    ]
+    checks += [
+        (
+            len(centres.levels) >= FEWEST_CENTRES,
+            f"with under {FEWEST_CENTRES} centres {centres.sd_name} has a long tail, so the intervals are too narrow",
+        )
+        for centres in choice.marginal.posterior.frozen.centres
     ]
     problems = [message for passed, message in checks if not passed]
     problems += ['use method="nuts", which needs no approximation'] * bool(problems)
