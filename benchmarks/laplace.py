@@ -36,7 +36,9 @@ def model(case):
     if "effects" in case:  # the model that FastJM fits
         event = f"{cases.LINES['graft'][2]} + effects(scr)"
         return jm.JointModel("log(scr) ~ year + (year | id)", event, "year", baseline="cox")
-    return cases.model(case, **{"baseline": BASELINES[word] for word in case.split() if word in BASELINES})
+    if case == "perfusion":
+        return cases.model(case)
+    return cases.model(case, baseline=BASELINES.get(case.split()[-1], "weibull"))
 
 
 def fit(case, method):

@@ -87,14 +87,12 @@ def _sums(term: MarkerTerm, size: int, origin: Array, parameters: Parameters) ->
     signal, subject = term.signal, term.data.subject
     log_scale: Array = np.zeros(size)
     assert isinstance(signal, LinearSignal)
-    columns = solved = np.column_stack(
-        [loadings_of(signal)[0], signal.fixed, term.data.response - signal.fixed @ origin]
-    )
+    columns = np.column_stack([loadings_of(signal)[0], signal.fixed, term.data.response - signal.fixed @ origin])
     if (transient := term.transient) and len(subject):
         share, reach = (parameters[name][0] for name in (transient.share_name, transient.range_name))
         correlation = Correlation(subject, term.time, share, reach)
-        solved, log_scale = correlation.solve(columns), np.bincount(subject, correlation.log_scale, size)
-    return cross(subject, columns, solved, size), log_scale
+        columns, log_scale = correlation.whiten(columns), np.bincount(subject, correlation.log_scale, size)
+    return cross(subject, columns, columns, size), log_scale
 
 
 def log_likelihood(term: MarkerTerm, parameters: Parameters, effects: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +11,7 @@ from jmstan.model.signals import LinearSignal, Signal
 from jmstan.support.arrays import Array, Parameters
 
 DIFFERENCE = 1e-6  # relative, of a positive parameter
+DENSE = 8000  # products for each owner, from which a call of BLAS for each is faster
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,9 @@ def cross(owner: Array, left: Array, right: Array, size: int) -> Array:
     rows, width = left.shape
     if not left.size or not right.size:
         return np.zeros((size, width, right.shape[1]))
+    if left.size * right.shape[1] > DENSE * size:
+        edges = np.searchsorted(owner, np.arange(size + 1))
+        return np.array([left[start:stop].T @ right[start:stop] for start, stop in pairwise(edges)])
     places = (owner[:, None] * width + np.arange(width)).ravel()
     mixer = sparse.csc_array((left.ravel(), places, np.arange(rows + 1) * width), shape=(size * width, rows))
     return (mixer @ right).reshape(size, width, -1)
