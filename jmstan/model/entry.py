@@ -24,6 +24,7 @@ MOST_POINTS, MOST_NODES = 128, 16
 HEAVY_TAILS = 4  # times the points, as t effects also act across the direction
 LINE = np.linspace(-7, 7, 71)  # in SDs along the direction
 STEP = 0.1
+LOWER = 4
 CELLS, SUBJECTS_AT_ONCE = 2_000_000, 200
 FORGETTING, MOST_STEPS = 6, 200
 
@@ -100,16 +101,19 @@ def _points(
         direction = (slopes / np.linalg.norm(slopes, axis=1, keepdims=True))[:, :, None]
         along = hazard(direction * LINE)
         response = (along * np.exp(-along) + 1e-200) * mass
-        response /= response.sum(axis=1, keepdims=True)
+        response /= (whole := response.sum(axis=1, keepdims=True))
         centre = direction * (response @ LINE)[:, None, None]
 
-    # The points cover all but the tails of that response.
-    tail = 1e-3 * np.exp(-np.sqrt(count))
-    low, high = (LINE[(response[:, :-1].cumsum(axis=1) < share).sum(axis=1), None] for share in (tail, 1 - tail))
+    # The points cover all but the tails of that response. The last stands for everyone at higher risk, so it lies
+    # where nobody survives even if the hazard is much lower. Errors then overstate the chance, and attract no chain.
+    tail, lumped = 1e-3 * np.exp(-np.sqrt(count)), (along * np.exp(-along / LOWER) + 1e-200) * special.ndtr(-LINE)
+    low = LINE[(response[:, :-1].cumsum(axis=1) < tail).sum(axis=1), None]
+    high = LINE[::-1][(lumped[:, :0:-1].cumsum(axis=1) < 100 * tail * whole).sum(axis=1), None]
     uniform = stats.qmc.Sobol(1 + frozen.width, seed=0).random_base2(int(np.ceil(np.log2(size))))[:size]
-    spacing = np.maximum(high - low, 1) / count
+    spacing = np.maximum(high - low, 1) / (count - 0.5)
     places = low + spacing * (np.arange(count) + uniform[:, :1])
     weights = spacing * stats.norm.pdf(places)
+    weights[:, -1] += special.ndtr(-places[:, -1] - spacing[:, 0] / 2)
     chance = np.exp(-along) @ mass
     rest = np.maximum(chance - (weights * np.exp(-hazard(direction * places[:, None]))).sum(axis=1), 1e-6 * chance)
 
