@@ -16,7 +16,7 @@ from jmstan.data.cohort import Cohort
 from jmstan.model.frozen import FrozenModel
 from jmstan.model.hazard import HazardAt
 from jmstan.model.scores import effects_at
-from jmstan.support.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws
+from jmstan.support.arrays import Array, Parameters, average_draws, batches, count_draws, select_draws, spread
 from jmstan.support.errors import InputError
 from jmstan.support.quadrature import Intervals
 
@@ -25,6 +25,7 @@ HEAVY_TAILS = 4  # times the points, as t effects also act across the direction
 LINE = np.linspace(-7, 7, 71)  # in SDs along the direction
 STEP = 0.1
 LOWER = 4
+LEAST_CHANCE = 0.01  # of entry, as a geometric mean
 CELLS, SUBJECTS_AT_ONCE = 2_000_000, 200
 FORGETTING, MOST_STEPS = 6, 200
 
@@ -151,4 +152,15 @@ def check_entry(frozen: FrozenModel, cohort: Cohort) -> None:
             "Subjects enter at different times, and a Cox baseline cannot correct for those who were lost before "
             'entry. Use baseline="spline" with method="nuts". Or give the model entry="conditional", whose marker '
             "parameters describe only those who entered."
+        )
+
+
+def check_chances(frozen: FrozenModel, cohort: Cohort, estimate: Parameters) -> None:
+    """Entrants can pass for the far tail of ever sicker populations, and a fit that goes that way has no end."""
+    entrants = Entrants.of(frozen, cohort.take(spread(len(cohort), SUBJECTS_AT_ONCE)), 4, estimate)
+    if entrants and not entrants.log_chance(estimate).mean() > np.log(LEAST_CHANCE):
+        raise InputError(
+            f"The correction for delayed entry runs off to a population at {frozen.model.time} = {frozen.origin:.4g} "
+            f"of which under {LEAST_CHANCE:.0%} would live to enter, as when subjects' own slopes are carried back "
+            'over decades. Give the model entry="conditional", or drop the slopes, or count time from entry.'
         )

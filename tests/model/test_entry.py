@@ -132,6 +132,17 @@ def test_a_cox_baseline_needs_the_conditional_likelihood(tables):
         assert model.check(*tables)["subjects"] == len(tables[1])
 
 
+def test_a_population_that_runs_off_is_refused_in_warm_up(pbc):
+    visits, subjects = pbc
+    on_age = (
+        visits.assign(at=visits.year + visits.id.map(subjects.set_index("id").age)),
+        subjects.eval("out = age + years"),
+    )
+    model = jm.JointModel("log(bili) ~ I(at - 50) + (I(at - 50) | id)", "Surv(age, out, death) ~ value(bili)", "at")
+    with pytest.raises(jm.InputError, match="would live to enter"):
+        model.fit(*on_age, seed=1, cores=1)
+
+
 def test_a_stored_fit_keeps_its_likelihood(fit, tmp_path, monkeypatch):
     fit.save(tmp_path / "now.nc")
     assert jm.load(tmp_path / "now.nc").frozen.origin == ORIGIN

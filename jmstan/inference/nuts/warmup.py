@@ -13,6 +13,7 @@ from jmstan.inference.nuts.posterior import StanPosterior
 from jmstan.inference.nuts.tuning import FULL_DEPTH, Tuning, depth_for, ideal_step
 from jmstan.inference.nuts.whitening import at_the_mode, refine
 from jmstan.inference.options import FitOptions
+from jmstan.model.entry import check_chances
 from jmstan.stan.engines.base import Engine, Nuts, Run, Target
 from jmstan.support.arrays import Array, Parameters, average_draws
 from jmstan.support.errors import EngineError
@@ -102,6 +103,7 @@ class Sampler:
                 guide, (parameters, effects) = average_draws(parameters), for_checks(parameters, effects)
                 positions = run.position.copy()
                 del run  # the rest of it is as large again
+                check_chances(posterior.frozen, posterior.cohort, guide)
                 if check_nodes and Integrals(posterior, tuning.nodes, tuning.guide).error(parameters, effects) > ROUGH:
                     raise EngineError(f"The hazard is too steep to integrate with {tuning.nodes} nodes.")
                 varies_sd = number > 0 and posterior.spreads_vary and (posterior.has_curves or not careful)
