@@ -20,11 +20,11 @@ from jmstan.support.arrays import Array, Parameters, average_draws, batches, cou
 from jmstan.support.errors import InputError
 from jmstan.support.quadrature import Intervals
 
-MOST_POINTS, MOST_NODES = 128, 16
+MOST_POINTS = 128
 HEAVY_TAILS = 4  # times the points, as t effects also act across the direction
 LINE = np.linspace(-7, 7, 71)  # in SDs along the direction
 STEP = 0.1
-LOWER = 4
+LOWER, POINTS_AT_A_DISTANCE = 4, 12
 LEAST_CHANCE = 0.01  # of entry, as a geometric mean
 CELLS, SUBJECTS_AT_ONCE = 2_000_000, 200
 FORGETTING, MOST_STEPS = 6, 200
@@ -52,7 +52,7 @@ class Entrants:
         entry, count = cohort.follow_up.entry[late], min(2 * max(nodes // 2 + 2, 2 * nodes - 10), MOST_POINTS)
         count *= 1 if frozen.effects.df(guide) is None else HEAVY_TAILS
         # A wait for entry is shorter than follow-up from the origin, so it needs fewer nodes.
-        exposures = before_entry(frozen, cohort.take(late, entry), min(nodes - nodes // 3, MOST_NODES), guide)
+        exposures = before_entry(frozen, cohort.take(late, entry), min(nodes - nodes // 3, 4 + nodes // 4), guide)
         return cls(frozen, late, len(cohort), exposures, *_points(frozen, exposures, len(late), count, guide))
 
     def subset(self, chosen: Array) -> Entrants:
@@ -118,8 +118,10 @@ def _points(
     chance = np.exp(-along) @ mass
     rest = np.maximum(chance - (weights * np.exp(-hazard(direction * places[:, None]))).sum(axis=1), 1e-6 * chance)
 
-    # Neighbouring points lie on opposite sides of the line.
-    lattice = uniform[:, 1:, None] + stats.qmc.Halton(frozen.width, seed=0).random(count // 2).T
+    # Neighbouring points lie on opposite sides of the line. A few distances, each taken all along it, cancel best.
+    distances = max(count // POINTS_AT_A_DISTANCE, 1) if frozen.effects.df(guide) is None else count // 2
+    steps = stats.qmc.Halton(frozen.width, seed=0).random(distances)[np.arange(count // 2) % distances]
+    lattice = uniform[:, 1:, None] + steps.T
     across = special.ndtri(np.clip(abs(2 * (lattice % 1) - 1), 1e-9, 1 - 1e-9))
     across = np.kron(across - direction * (direction * across).sum(axis=1, keepdims=True), [1, -1])
     return direction * places[:, None] + across, weights, rest
