@@ -1,4 +1,7 @@
-"""What a spline association, intervals, own variability, centres and late entry cost, each beside the plain model."""
+"""What a spline association, intervals, own variability, centres and late entry cost, each beside the plain model.
+
+usage: python -m benchmarks.terms
+"""
 
 from dataclasses import replace
 
@@ -60,3 +63,7 @@ def terms():
     table = pd.DataFrame(sums, ["ESS", "CPU s", "converged"]).T
     table["ESS/s"] = table.ESS / table["CPU s"]
     show(f"{SEEDS} fits to {SUBJECTS} subjects", table.assign(**{"of plain": table["ESS/s"] / table["ESS/s"].plain}))
+
+
+if __name__ == "__main__":
+    terms()
