@@ -12,7 +12,7 @@ from jmstan.data.lab import is_same_unit, unit_of
 from jmstan.data.labels import check_constants, check_known, check_spelling
 from jmstan.data.schema import LABEL, ColumnDescription, Layout, with_codes
 from jmstan.data.stray_values import check_missing_codes, check_not_wild, check_status_values
-from jmstan.formula.frame import Column, Frame, label
+from jmstan.formula.frame import Column, Frame, as_labels, label
 from jmstan.formula.syntax import names_in
 from jmstan.formula.uses import Use
 from jmstan.spec.model import Specification
@@ -33,6 +33,8 @@ class CellReader:
         description = self.layout.columns.get(name) if self.layout else None
         has_labels = description is not None and (description.kind == LABEL or bool(description.codes))
         values = read_column(table[name], ids, has_labels or bool(use.levels) or use.compared_with_text)
+        if name in self.model.centre_columns:  # a new centre may have any name, though the known ones are numbers
+            values = as_labels(values)
         if description is None:
             values = with_codes(values, codes, use.compared_with_text)
         else:

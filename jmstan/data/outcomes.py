@@ -121,6 +121,11 @@ def _sorted_rows(model: Specification, rows: Frame) -> tuple[Frame, Array]:
 
 
 def _overlap(model: Specification, rows: Frame, mask: Array) -> InputError:
+    if model.centre_columns and mask.mean() > 0.5:
+        return InputError(
+            f"{model.id} is taken for the subject, but most rows of the subject table share it with others. If it is "
+            f"the centre, write the subject's bracket first: (1 | {model.centre_columns[0]}) + (1 | {model.id})."
+        )
     if model.has_intervals:
         return InputError(f"{model.id} appears twice in the subject table for {rows.who(mask)}. Keep one row for each.")
     if model.causes[0].entry is not None:

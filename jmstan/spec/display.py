@@ -24,8 +24,11 @@ def describe_model(model: Specification, with_priors: bool = True) -> str:
     effects = _distribution(model.effects_distribution.name, model.effects_distribution.df)
     lines.append(f"  effects  {effects}{', independent by marker' * model.independent_markers}")
     for cause, baseline in zip(model.causes, model.baselines, strict=True):
-        products = [" * ".join(_factor(model, cause, factor) for factor in term) for term in cause.terms[1:]]
+        frailties = [term for term in cause.terms[1:] if is_call(term[0], CENTRE)]
+        others = (term for term in cause.terms[1:] if term not in frailties)
+        products = [" * ".join(_factor(model, cause, factor) for factor in term) for term in others]
         terms = [f"coef{number} * {product}" for number, product in enumerate(products, start=1)]
+        terms += [f"frailty({names_in(*term)[0]})" for term in frailties]
         terms += [str(cause.offset)] * bool(cause.offset)
         by = f", one for each {' and '.join(str(s.children[0]) for s in cause.strata)}" if cause.strata else ""  # type: ignore[union-attr]
         relative = f" * exp({' + '.join(terms)})" if terms else ""
@@ -48,7 +51,7 @@ def _distribution(name: str, df: float | None) -> str:
 
 def _factor(model: Specification, cause: Cause, factor: Node) -> str:
     if (association := cause.associations.get(factor)) is None:
-        return f"frailty({names_in(factor)[0]})" if is_call(factor, CENTRE) else str(factor)
+        return str(factor)
     at, since, *_ = (*(f"max(t - {delay:g}, 0)" if delay else "t" for delay in association.delays), "0")
     term = cause.functions[factor].argument if factor in cause.functions else factor
     meaning = association.meaning.format(name=model.marker_list[association.marker].name, at=at, since=since, term=term)

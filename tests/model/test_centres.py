@@ -133,3 +133,10 @@ def test_what_is_refused(marker, event, message):
 def test_recalibration_refuses_a_new_centre(fit, tables):
     with pytest.raises(jm.InputError, match="Refit with these subjects"):
         fit.recalibrate(tables[0], tables[1].assign(site="East"))
+
+
+def test_a_centre_written_first_is_named_as_the_cause(tables):
+    visits, subjects = (table.rename(columns={"id": "patient"}) for table in tables)
+    model = jm.JointModel("y ~ t + (1 | site) + (1 | patient)", "Surv(years, died) ~ value(y)", "t")
+    with pytest.raises(jm.InputError, match="write the subject's bracket first"):
+        model.check(visits.merge(subjects[["patient", "site"]]), subjects)

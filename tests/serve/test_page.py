@@ -209,3 +209,18 @@ def test_aggregates_hold_no_row_and_no_small_group(normal_fit, robust_fit, tmp_p
         jm.calculator(robust_fit, evaluation=path)
     with pytest.raises(jm.InputError, match="no aggregates"):
         jm.calculator(normal_fit, evaluation=SETTINGS)
+
+
+@pytest.mark.parametrize(("choice", "site"), [("2", 2.0), (OTHER, 77)])
+def test_a_known_centre_and_another(choice, site):
+    visits, subjects = small_pbc(40)
+    model = jm.JointModel(
+        "log(bili) ~ year + (1 | id) + (1 | site)", "Surv(years, death) ~ value(bili) + (1 | site)", "year"
+    )
+    fit = model.fit(visits, subjects.assign(site=subjects.id % 3), **QUICK | {"chains": 1, "draws": 20, "warmup": 30})
+    page, entries = page_of(fit), Entries({"site": choice}, [{"year": "1", "bili": "2"}], {"horizon": "3"})
+    history, subject = pd.DataFrame({"id": [1], "year": 1, "bili": 2}), pd.DataFrame({"id": [1], "site": site})
+    expected = fit.predict(history, subject, landmark=1, horizon=3)
+    assert page.answers.risk(read_patient(page.form, entries))[0].risk[0] == expected.risk[0]
+    assert ("average over centres" in page.result(entries).html) == (choice == OTHER)
+    assert page.course(entries).html
