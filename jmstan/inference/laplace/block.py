@@ -161,18 +161,18 @@ class Integrand:
         self._add_scale_scores(scores, weighted[1][:, :count, :count] + moved + moved.mT)
         self._add_drift_scores(scores, mean, covariance)
 
-        miss = length
-        if precision is not None:
-            score = np.einsum("nij,nj->ni", precision, mean)
-            miss = np.sqrt(abs(np.einsum("ni,nij,nj->n", mean - self.centre, precision, mean - self.centre)))
-            score += curvature[:, :, width:] @ self.alpha - self.gaussian_score
-            # The curvature understates the spread under heavy tails or skew, so the nodes also follow their own.
-            root = precision @ inverse_root.mT
-            trust = (self.rule.trust * (miss < 1))[:, None, None]
-            spread = np.linalg.cholesky(trust * (root.mT @ covariance @ root) + (1 - trust) * np.eye(width))
-            log_volume = np.log(np.einsum("nii->ni", spread)).sum(axis=1)
-            stand_in = StandIn(curvature, score, weight, spread @ block.rotation, log_volume)
+        if precision is None:
+            return Integrated(log_likelihood, scores.by_parameter, mean, covariance, length, stand_in)
+        miss = np.sqrt(abs(np.einsum("ni,nij,nj->n", mean - self.centre, precision, mean - self.centre)))
+        score = np.einsum("nij,nj->ni", precision, mean) + curvature[:, :, width:] @ self.alpha - self.gaussian_score
+        stand_in = StandIn(curvature, score, weight, *self._axes(precision @ inverse_root.mT, covariance, miss))
         return Integrated(log_likelihood, scores.by_parameter, mean, covariance, miss, stand_in)
+
+    def _axes(self, root: Array, covariance: Array, miss: Array) -> tuple[Array, Array]:
+        """The precision's `root` understates the spread under heavy tails or skew, so nodes also follow their own."""
+        trust = (self.rule.trust * (miss < 1))[:, None, None]
+        spread = np.linalg.cholesky(trust * (root.mT @ covariance @ root) + (1 - trust) * np.eye(root.shape[1]))
+        return spread @ self.block.rotation, np.log(np.einsum("nii->ni", spread)).sum(axis=1)
 
     def _gaussian_terms(self) -> tuple[Array, Array, Array]:
         """P, h and c of -b'Pb / 2 + h'b + c, for the summed markers and the drifts' paths."""

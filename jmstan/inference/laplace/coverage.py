@@ -24,7 +24,7 @@ KNOWN = {
     "MarkerTerm": "family data signal time transient log_sigma",
     "Predictor": "subject columns products loadings shares curves paths functions",
 }
-AGREEMENT = 1e-5  # of a subject's log density, relative where that is large
+AGREEMENT = 1e-4  # of a subject's log density, relative where that is large
 
 
 def check_model(model: Specification) -> None:

@@ -15,6 +15,7 @@ from jmstan.inference.laplace.layout import BLOCK_CELLS, Layout
 from jmstan.inference.laplace.markers import enters_by_sums, signals_of
 from jmstan.inference.laplace.rules import Rule, rule_for
 from jmstan.inference.posterior import Posterior
+from jmstan.model.signals import CurveSignal
 from jmstan.support.arrays import Array, Parameters
 from jmstan.support.errors import EngineError
 
@@ -60,7 +61,9 @@ class Marginal:
         cls, posterior: Posterior, nodes: int, rng: np.random.Generator, count_pass: Callable[[], object] = int
     ) -> Marginal:
         layout = Layout.of(posterior, nodes, posterior.rough_parameters, rng)
-        return cls(layout, Coordinates(posterior.table), count_pass).at_level(0)
+        # The coarsest rule cannot follow a curve's bend.
+        has_curves = any(isinstance(term.signal, CurveSignal) for term in posterior.markers.markers)
+        return cls(layout, Coordinates(posterior.table), count_pass).at_level(int(has_curves))
 
     def at_level(self, level: int) -> Marginal:
         finer, layout = replace(self, level=level), self.layout
@@ -129,26 +132,27 @@ class Marginal:
         jumps, bonus = self._profile(integrand, near.jumps)
         weights, names = self.time_weights(jumps), self.posterior.table.names
         height = position.log_prior + sum(cox.log_density(jumps[place]) for place, cox in self.cox.items())
-        total, outer, kept = np.zeros(len(names)), np.zeros((len(names), len(names))), []
+        own, entry, outer, kept = np.zeros(len(names)), np.zeros(len(names)), np.zeros((len(names), len(names))), []
         for number, block in enumerate(blocks):
             part = integrand(number).integrate(weights, adapts)
-            sign = 1 if block.rows.start < size else -1  # the likelihood is divided by the chances of entry
-            height += sign * part.log_likelihood.sum()
-            total += sign * part.scores.sum(axis=0)
-            if adapts and sign > 0:
-                centred = part.scores - part.scores.mean(axis=0) * (1 - 1 / len(part.scores))
-                outer += centred.T @ centred
-            kept.append((part.mean, *(part.covariance, part.miss, *vars(part.stand_in).values()) * adapts))
+            if block.rows.start < size:
+                height, own = height + part.log_likelihood.sum(), own + part.scores.sum(axis=0)
+                outer += part.scores.T @ part.scores if adapts else 0
+            else:  # the likelihood is divided by the chances of entry
+                height, entry = height - part.log_likelihood.sum(), entry + part.scores.sum(axis=0)
+            kept.append(
+                (part.mean, part.covariance, part.miss, *vars(part.stand_in).values()) if adapts else (part.mean,)
+            )
         means, *rest = map(np.concatenate, zip(*kept, strict=True))
         jacobian = position.jacobian[np.argsort([blocks[0].places[name] for name in names])]
-        found = Evaluation(
-            point, height, position.prior_slope + total @ jacobian, means[:size], jumps, near.stand_in, bonus
-        )
+        slope = position.prior_slope + (own - entry) @ jacobian
+        found = Evaluation(point, height, slope, means[:size], jumps, near.stand_in, bonus)
         if not adapts:
             return found
         covariances, miss, *stand_in = rest
         adapted = replace(found, stand_in=StandIn(*stand_in), miss=float(np.quantile(miss, 0.99)))
-        return replace(adapted, information=jacobian.T @ outer @ jacobian, covariances=covariances[:size])
+        information = jacobian.T @ (outer - np.outer(own, own) / size) @ jacobian
+        return replace(adapted, information=information, covariances=covariances[:size])
 
     def _profile(
         self, integrand: Callable[[int], Integrand], jumps: Mapping[int, Array]
