@@ -4,7 +4,7 @@ READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
 .PHONY: demo test test-slow lint bench bench-all collection notebooks study calibration delayed-entry curves held-out \
-	drift drift-calibration verdict censoring evaluation calculator imputation shrinkage
+	drift drift-calibration verdict censoring evaluation calculator imputation shrinkage recovery intervals
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -65,6 +65,12 @@ imputation: $(READY_DEV)
 
 shrinkage: $(READY_DEV)
 	$(BIN)/python studies/shrinkage.py
+
+recovery: $(READY_DEV)
+	$(BIN)/python -m studies.recovery
+
+intervals: $(READY_DEV)
+	$(BIN)/python -m studies.intervals
 
 drift: $(READY_DEV)
 	$(BIN)/python studies/drift.py

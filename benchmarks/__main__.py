@@ -6,7 +6,7 @@ from functools import partial
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from benchmarks import cases, fits, measure, uses
+from benchmarks import cases, fits, measure, terms, uses
 
 PARTS = {
     "prototype": uses.prototype_and_prediction,
@@ -17,6 +17,7 @@ PARTS = {
     "models": fits.models,
     "baselines": fits.baselines,
     "drift": fits.drifts,
+    "terms": terms.terms,
     "knots": fits.knots,
     "curves": fits.curves,
     "prediction": uses.prediction,

@@ -63,7 +63,3 @@ def terms():
     table = pd.DataFrame(sums, ["ESS", "CPU s", "converged"]).T
     table["ESS/s"] = table.ESS / table["CPU s"]
     show(f"{SEEDS} fits to {SUBJECTS} subjects", table.assign(**{"of plain": table["ESS/s"] / table["ESS/s"].plain}))
-
-
-if __name__ == "__main__":
-    terms()
