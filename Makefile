@@ -4,7 +4,7 @@ READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
 .PHONY: demo test test-slow lint bench bench-all collection notebooks study calibration delayed-entry curves held-out \
-	drift drift-calibration verdict censoring evaluation calculator imputation shrinkage recovery intervals
+	drift drift-calibration verdict censoring evaluation calculator imputation shrinkage recovery intervals laplace
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -71,6 +71,9 @@ recovery: $(READY_DEV)
 
 intervals: $(READY_DEV)
 	$(BIN)/python -m studies.intervals
+
+laplace: $(READY_DEV)
+	$(BIN)/python -m benchmarks.laplace
 
 drift: $(READY_DEV)
 	$(BIN)/python studies/drift.py
