@@ -117,7 +117,7 @@ def test_any_text_is_a_model_or_a_clear_error(text):
         ("ns(year, dff = 3)", "Did you mean 'df'"),
         ("year^2", r"write I\(year\^2\)"),
         ("2 * year", "inside I"),
-        ("(1 | centre)", "one subject column"),
+        ("(year | centre)", "takes slopes"),
         ("*".join("abcdefghijklmnopqrstuvwxyz"), "limit"),
         ("(" * 500 + "a" + ")" * 500, "nests"),
         ("a + " * 2000 + "a", "limit"),

@@ -123,7 +123,9 @@ def test_visits_since_entry_get_no_risk_from_a_model_on_age():
     visits, subjects = small_pbc()
     subjects = subjects.assign(exit=subjects.age + subjects.years)
     aged = visits.assign(year=visits.year + visits.id.map(subjects.set_index("id").age))
-    fit = jm.JointModel(LINE, "Surv(age, exit, death) ~ value(bili)", "year").fit(aged, subjects, **QUICK)
+    fit = jm.JointModel(LINE, "Surv(age, exit, death) ~ value(bili)", "year", entry="conditional").fit(
+        aged, subjects, **QUICK
+    )
     assert_withheld(
         fit.predict(one(visits, 7), one(subjects, 7), landmark=60, horizon=5, check_units=True), "year is far outside"
     )

@@ -131,7 +131,7 @@ def test_the_commands_store_aggregates_and_serve_in_silence(robust_fit, tmp_path
         finally:
             server.send_signal(signal.SIGTERM)
         assert server.stdout.read().strip() == b"jmstan: Interrupted."
-    assert rows[0]["risk"] == robust_fit.predict(VISITS, SUBJECT, landmark=4, horizon=5).risk[0]
+    assert rows[0]["risk"] == robust_fit.predict(VISITS, SUBJECT, landmark=[4, 8.5], horizon=5).risk[0]
     assert [records.NOT_VALIDATED in row["flag"] for row in rows] == [False, True]
     assert set(tmp_path.iterdir()) == files
 
