@@ -187,3 +187,15 @@ def test_it_is_marked_wherever_it_is_shown(fit, normal_fit, pbc, tmp_path, monke
 def test_it_cross_validates(pbc):
     scores = jm.cross_validate(pbc_model(), *pbc, landmark=2, horizon=5, folds=2, workers=1, **LAPLACE).summary()
     assert 0.75 < scores.estimate[scores.measure == "auc"].iloc[0] < 0.92
+
+
+def test_a_large_cohorts_sigma_has_its_sd_when_the_errors_have_heavy_tails():
+    """The scores' spread then overstates the curvature many times over, and is a poor first guess of it."""
+    model = jm.JointModel("y ~ 1 + (1 | id)", "Surv(years, died) ~ value(y)", "t")
+    truth = {"y.Intercept": 0, "y.sigma": 0.2, "y.df": 2.2, "sd(y.Intercept)": 1.5, "event.value(y)": 0.3}
+    truth |= {"baseline.log_rate": -3, "baseline.shape": 1}
+    visits, subjects = jm.simulate(
+        replace(model, errors="t"), truth, subjects=3000, times=range(8), follow_up=8, seed=1
+    )
+    sigma = model.fit(visits, subjects, method="laplace", seed=1).summary().loc["y.sigma"]
+    assert sigma.sd == pytest.approx(sigma["mean"] / np.sqrt(2 * (len(visits) - len(subjects))), rel=0.1)

@@ -123,6 +123,8 @@ def fit_gaussian(
             departure = scales.sd(found.excess) / sd
             # A change matters by its product with the posterior's departure from a Gaussian.
             is_close, left = scales.worst(change * departure)[0] < SETTLED, scales.worst(departure)[0]
+            # A curvature that was held at FLATTEST has not been measured yet.
+            is_close &= bool(np.linalg.norm(np.linalg.solve(root, found.root), 2) < 0.999 / np.sqrt(FLATTEST))
             if not is_close or left < NOISE * np.sqrt(len(survey.z)) or len(survey.z) + size > MOST_PAIRS:
                 break
         if is_finite and is_close:
