@@ -32,7 +32,7 @@ from jmstan.assess.validation.evaluate import evaluate_tables
 from jmstan.assess.validation.evaluation import Evaluation
 from jmstan.assess.validation.leaving import Weights
 from jmstan.assess.validation.recalibration import is_recalibrated, recalibrate
-from jmstan.assess.verdict.table import attempt_verdict, check_model
+from jmstan.assess.verdict.table import check_model, with_verdict
 from jmstan.data.cohort import Cohort
 from jmstan.data.groups import BySubject
 from jmstan.data.imputations import Subjects, kept_tables, open_imputations
@@ -351,7 +351,7 @@ class Fit(Result):
     @lists_arguments
     def save(self, path: PathLike, *, patient_data: bool = False) -> None:
         """Write one NetCDF file, atomically. It holds no ids or rows unless `patient_data` is set."""
-        save(replace(self, verdict=attempt_verdict(self)[0]), path, patient_data)
+        save(with_verdict(self), path, patient_data)
 
     def refit(self, visits: Visits, subjects: Subjects = None, **options: Any) -> Fit:
         """Fit the same model to new data, starting from this fit's estimates. The posterior is that of a cold fit.

@@ -12,7 +12,7 @@ import pandas as pd
 
 from jmstan.api.batches.folder import Job, Record, claim, digest, finished, store, store_table, tabulate
 from jmstan.api.batches.splitting import split_tables
-from jmstan.assess.verdict.table import attempt_verdict
+from jmstan.assess.verdict.table import with_verdict
 from jmstan.data.repeats import check_one_test
 from jmstan.data.sources import Tables, digest_tables, needed_columns, open_tables
 from jmstan.inference.fitting import fit_model
@@ -148,7 +148,7 @@ def _load(model: Specification, source: Callable[[], Any] | Any, options: FitOpt
 
 def _fit_one(model: Specification, tables: Tables, options: FitOptions, save: bool) -> tuple[Record, bytes | None]:
     fit = fit_model(model, *tables, options)
-    netcdf = as_netcdf(replace(fit, verdict=attempt_verdict(fit)[0]), patient_data=False) if save else None
+    netcdf = as_netcdf(with_verdict(fit), patient_data=False) if save else None
     return record_of(fit), netcdf
 
 

@@ -1,6 +1,7 @@
 """The checks, and their verdict as a table and as text."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -47,6 +48,11 @@ def attempt_verdict(fit: Result) -> tuple[pd.DataFrame | None, str]:
     else:
         headline = f"The model passes all {len(table)} checks against the data."
     return table, headline + " The fit did not converge, so this may be wrong." * (not fit.converged)
+
+
+def with_verdict(fit: Result) -> Result:
+    """To be saved, as a fit without its data cannot be checked later."""
+    return replace(fit, verdict=attempt_verdict(fit)[0])
 
 
 def describe_verdict(fit: Result) -> str:
