@@ -3,8 +3,11 @@ BIN := .venv/bin
 READY := .venv/ready
 READY_DEV := .venv/ready-dev
 
-.PHONY: demo test test-slow lint bench bench-all collection notebooks study calibration delayed-entry curves held-out \
-	drift drift-calibration verdict censoring evaluation calculator imputation shrinkage recovery intervals laplace
+STUDIES := calibration censoring curves delayed-entry drift drift-calibration held-out imputation intervals recovery \
+	shrinkage verdict
+BENCHMARKS := calculator evaluation laplace
+
+.PHONY: demo test test-slow lint bench bench-all collection notebooks study $(STUDIES) $(BENCHMARKS)
 
 demo: $(READY)
 	$(BIN)/jmstan demo
@@ -39,50 +42,11 @@ notebooks: $(READY_DEV)
 study: $(READY_DEV)
 	$(BIN)/python notebooks/run.py 5-murawska-simulation
 
-calibration: $(READY_DEV)
-	$(BIN)/python studies/calibration.py
+$(STUDIES): $(READY_DEV)
+	$(BIN)/python -m studies.$(subst -,_,$@)
 
-delayed-entry: $(READY_DEV)
-	$(BIN)/python studies/delayed_entry.py
-
-curves: $(READY_DEV)
-	$(BIN)/python studies/curves.py
-
-held-out: $(READY_DEV)
-	$(BIN)/python studies/held_out.py
-
-drift-calibration: $(READY_DEV)
-	$(BIN)/python studies/drift_calibration.py
-
-verdict: $(READY_DEV)
-	$(BIN)/python -m studies.verdict
-
-censoring: $(READY_DEV)
-	$(BIN)/python -m studies.censoring
-
-imputation: $(READY_DEV)
-	$(BIN)/python studies/imputation.py
-
-shrinkage: $(READY_DEV)
-	$(BIN)/python studies/shrinkage.py
-
-recovery: $(READY_DEV)
-	$(BIN)/python -m studies.recovery
-
-intervals: $(READY_DEV)
-	$(BIN)/python -m studies.intervals
-
-laplace: $(READY_DEV)
-	$(BIN)/python -m benchmarks.laplace
-
-drift: $(READY_DEV)
-	$(BIN)/python studies/drift.py
-
-evaluation: $(READY_DEV)
-	$(BIN)/python -m benchmarks.evaluation
-
-calculator: $(READY_DEV)
-	$(BIN)/python -m benchmarks.calculator
+$(BENCHMARKS): $(READY_DEV)
+	$(BIN)/python -m benchmarks.$@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jmstan needs Python 3.11 or later; try make PYTHON=python3.11")'

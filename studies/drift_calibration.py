@@ -1,6 +1,6 @@
 """Simulation-based calibration of the drift model, and its estimate where there is no drift.
 
-usage: python studies/drift_calibration.py [COHORTS]     Resumable. Writes docs/images/ranks-drift.png, prints tables.
+usage: python -m studies.drift_calibration [COHORTS]     Resumable. Writes docs/images/ranks-drift.png, prints tables.
 """
 
 import os
@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from calibration import BINS, LINEAR, RANKS, RESULTS, plot
 from scipy import stats
 
 import jmstan as jm
+from studies.calibration import BINS, LINEAR, RANKS, RESULTS, plot
 
 END, SUBJECTS = 6.0, 40
 # Close visits early, which show the transient, and then yearly ones.
